@@ -1,0 +1,1 @@
+"""Reduces Kafka topics into Redis, exactly once, and answers queries over the rows."""

@@ -1,0 +1,1 @@
+"""The `projector` command: arguments, files, processes and signals."""

@@ -1,0 +1,82 @@
+"""What passes from route to reduce: events and bad records. Their shapes are part of the shuffle's format."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+MAX_KEY_BYTES = 4096
+MAX_ROW_BYTES = 512 * 1024
+MAX_RECORD_BYTES = 768 * 1024
+"""All that one record gives for the shuffle, as MessagePack. It must fit in one message."""
+
+
+class Record(Protocol):
+    """A Kafka record, in the shape of the client's own message, so that the hot path copies nothing."""
+
+    def key(self) -> bytes | None: ...
+    def value(self) -> bytes | None: ...
+    def offset(self) -> int: ...
+    def timestamp(self) -> tuple[int, int]: ...
+    def headers(self) -> list[tuple[str, bytes | None]] | None: ...
+
+
+Event = tuple[int, bytes, int, int, Any, int | None, bytes | None]
+"""(offset, key, time, source, inputs, timestamp, dedupe id); a plain tuple, because millions are made.
+
+- key: UTF-8.
+- time: event time in epoch milliseconds. timestamp: the record's, or None if the source sets no `time`.
+- source: an index into `spec.sources`.
+- dedupe id: canonical JSON, or None if the source has no `dedupe`.
+- inputs: DELETE; or, for a source without `fields`, the whole value as JSON bytes; or else a sequence with an entry
+  for each field in the order of their sorted names. An entry is None where the reducer is to stay unchanged, and
+  otherwise:
+
+  | count                   | True                                                      |
+  | sum, avg, min, max      | an int of at most 64 bits, or a decimal as text           |
+  | latest, first, recent   | JSON bytes                                                |
+  | countDistinct, distinct | canonical JSON bytes, so that equal values have one form  |
+
+  Where a Debezium placeholder stands for unchanged fields of a whole value, inputs is a dict of one entry: KEEP maps
+  to (the value as JSON bytes, the names of the fields to keep from the old value).
+"""
+
+DELETE = 0
+"""As `inputs`: a tombstone, a true `deleteWhen`, or a false `where` in a table. The source says which scope."""
+KEEP = "keep"
+
+
+class Bad(msgspec.Struct, array_like=True, frozen=True):
+    """A record, or one event of it, that cannot be used."""
+
+    offset: int
+    cause: str
+    """A stable name, such as `InvalidJSON`, by which bad records are counted."""
+    message: str
+    """Says what is wrong, and never quotes the record."""
+
+
+class Extracted(msgspec.Struct):
+    events: list[Event]
+    """In the order of their offsets."""
+    bad: list[Bad]
+    """In the order of their offsets; at most one for a record."""
+    ignored: dict[str, list[int]]
+    """The offsets of records that are counted without being bad, by cause."""
+    warnings: set[str]
+
+
+class Arrivals(msgspec.Struct):
+    """Consecutive events of one partition."""
+
+    topic: str
+    partition: int
+    events: Sequence[Event]
+
+
+class Halt(Exception):
+    """A record that no policy may pass over, such as a Debezium truncate."""
+
+    def __init__(self, offset: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.offset, self.reason = offset, reason

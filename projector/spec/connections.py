@@ -1,0 +1,135 @@
+"""How a projection reaches Kafka, Redis and a Schema Registry, and how it is reached."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+
+from projector.spec.base import FieldError, Model, Secret, Url, rules
+from projector.spec.client_settings import check_consumer, check_producer
+
+Setting = Annotated[
+    str,
+    BeforeValidator(lambda given: str(given).lower() if isinstance(given, int | float) else given),
+    WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True}),
+]
+_HOST_PORT = r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(:[0-9]{1,5})?"
+
+
+class Tls(Model):
+    model_config = rules(("has(self.cert) == has(self.key)", "cert and key go together"))
+
+    ca: Secret | None = None
+    """PEM certificates to trust. Default: the system's."""
+    cert: Secret | None = None
+    """PEM client certificate, for mutual TLS."""
+    key: Secret | None = None
+    """PEM private key of the client certificate."""
+
+    @model_validator(mode="after")
+    def _pair(self) -> Self:
+        if (self.cert is None) != (self.key is None):
+            raise ValueError("cert and key go together")
+        return self
+
+
+class Sasl(Model):
+    model_config = rules(
+        (
+            "self.mechanism == 'OAUTHBEARER' || has(self.username) && has(self.password)",
+            "this mechanism needs username and password",
+        ),
+        (
+            "self.mechanism != 'OAUTHBEARER' || has(self.tokenUrl) && has(self.clientId) && has(self.clientSecret)",
+            "OAUTHBEARER needs tokenUrl, clientId and clientSecret",
+        ),
+    )
+
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
+    """The SASL mechanism."""
+    username: Secret | None = None
+    """For PLAIN and SCRAM."""
+    password: Secret | None = None
+    """For PLAIN and SCRAM."""
+    token_url: str | None = Field(None, pattern=r"^https?://", max_length=2048)
+    """For OAUTHBEARER: the token endpoint of the client credentials grant."""
+    client_id: Secret | None = None
+    """For OAUTHBEARER."""
+    client_secret: Secret | None = None
+    """For OAUTHBEARER."""
+    scope: str | None = None
+    """For OAUTHBEARER: the scope to ask for."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        needed: dict[str, object] = {"username": self.username, "password": self.password}
+        if self.mechanism == "OAUTHBEARER":
+            needed = {"tokenUrl": self.token_url, "clientId": self.client_id, "clientSecret": self.client_secret}
+        for name, value in needed.items():
+            if value is None:
+                raise FieldError(name, f"required with {self.mechanism}")
+        return self
+
+
+class InternalTopics(Model):
+    create: bool = True
+    """False where topics are made by others; `projector plan` lists them."""
+    replication_factor: int | None = Field(None, ge=1, le=32767)
+    """Default: the broker's."""
+    config: dict[str, Setting] = {}
+    """Further topic settings for the topics that are created. Those that keep the data safe cannot be overridden."""
+
+
+class Kafka(Model):
+    bootstrap_servers: str = Field(pattern=rf"^{_HOST_PORT}( *, *{_HOST_PORT})*$", max_length=2048)
+    """Brokers as host:port, separated by commas."""
+    prefix: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]+$", max_length=160)
+    """Starts the names of the projection's topics, groups and transactional ids. Default: `<namespace>.<name>.`"""
+    tls: Tls | None = None
+    """Connects with TLS. `{}` trusts the system's certificates."""
+    sasl: Sasl | None = None
+    """Authenticates with SASL."""
+    consumer: Annotated[dict[str, Setting], AfterValidator(check_consumer)] = {}
+    """librdkafka settings for consumers. One that could break a guarantee or load a file is refused."""
+    producer: Annotated[dict[str, Setting], AfterValidator(check_producer)] = {}
+    """librdkafka settings for producers. One that could break a guarantee or load a file is refused."""
+    internal_topics: InternalTopics = InternalTopics()
+    """How the projection's own topics are made."""
+
+
+class Redis(Model):
+    url: Url
+    """`redis://[user:password@]host[:port][/db]`, `redis+sentinel://host:port,host:port/master[/db]` or
+    `redis+cluster://host:port,host:port`; with `rediss` for TLS. Plain text, `{value}` or `{secretKeyRef}`."""
+    username: Secret | None = None
+    """The ACL user, in place of one in the URL."""
+    password: Secret | None = None
+    """The password, in place of one in the URL."""
+    tls: Tls | None = None
+    """Certificates for TLS."""
+
+
+class SchemaRegistry(Model):
+    url: Url
+    """The registry's base URL. Plain text, `{value}` or `{secretKeyRef}`."""
+    username: Secret | None = None
+    """For basic authentication."""
+    password: Secret | None = None
+    """For basic authentication."""
+    tls: Tls | None = None
+    """Certificates for an https URL."""
+
+
+class ServerTls(Model):
+    cert: Secret
+    """PEM certificate chain."""
+    key: Secret
+    """PEM private key."""
+
+
+class Http(Model):
+    bearer_token: Secret | None = None
+    """Rows are served only to requests that carry this token. Probes, metrics and status stay open."""
+    tls: ServerTls | None = None
+    """Serves HTTPS in place of HTTP."""
+    cors_origins: list[str] = Field([], max_length=64)
+    """Origins whose pages may query the projection, or `*`."""

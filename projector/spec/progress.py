@@ -1,0 +1,40 @@
+"""What a projector says of itself at `/-/status`, and the operator reads. It holds no row data and no credentials."""
+
+from typing import Literal
+
+import msgspec
+
+Phase = Literal["Starting", "Waiting", "Restoring", "CatchingUp", "Running", "Suspended", "Halted"]
+
+
+class Problem(msgspec.Struct, frozen=True):
+    reason: str
+    """A stable name, such as `KafkaUnreachable`."""
+    message: str
+    """The cause and its remedy."""
+    halted: bool = False
+    """Whether a person must act. Otherwise retrying is expected to end it."""
+
+
+class Progress(msgspec.Struct, rename="camel", kw_only=True):
+    """The whole projection, as any one replica sees it."""
+
+    phase: Phase
+    revision: str
+    caught_up: bool = False
+    """Whether this revision has reached the end of its sources at least once."""
+    answering: bool = False
+    """Whether every shard can be read now."""
+    lag: int | None = None
+    """Source offsets not yet reflected; null while that is unknown."""
+    rows: int = 0
+    bad_records: int = 0
+    bad_records_by_cause: dict[str, int] = {}
+    restored: float | None = None
+    """During a restore, how much of it is done, from 0 to 1."""
+    problems: list[Problem] = []
+    warnings: list[str] = []
+
+
+class StatusDocument(msgspec.Struct):
+    projections: dict[str, Progress]

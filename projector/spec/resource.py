@@ -1,0 +1,148 @@
+"""The resource as a whole, and the rules that span its sources."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from projector.spec.base import Duration, Expression, FieldError, FieldName, Model, TopicName
+from projector.spec.connections import Http, Kafka, Redis, SchemaRegistry
+from projector.spec.source import Publication, Source
+
+GROUP = "eventprojection.dev"
+VERSION = "v1alpha1"
+KIND = "EventProjection"
+PLURAL = "eventprojections"
+NAME_PATTERN = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
+LABEL_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+MAX_WINDOWS_PER_EVENT = 100
+
+
+class Window(Model):
+    size: Duration = Field(gt=0)
+    """The length of a window. Windows are aligned to the epoch; the start is included, the end is not."""
+    step: Duration | None = Field(None, gt=0)
+    """The distance between the starts of hopping windows. Default: `size`, which gives tumbling windows."""
+    grace: Duration = Field("1m", validate_default=True)
+    """How long after its end a window is published as `Closed`. A later event still updates it."""
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        if self.step and not self.step <= self.size <= self.step * MAX_WINDOWS_PER_EVENT:
+            raise FieldError("step", f"step must lie between 1/{MAX_WINDOWS_PER_EVENT} of size and size")
+        return self
+
+
+class Index(Model):
+    path: str = Field(pattern=r"^(key|value(\.[^.]+)*)$", max_length=256)
+    """`key`, or `value.<field>` with further dots for nested fields."""
+
+
+class Output(Publication):
+    emit: Literal["Updates", "Closed"] = "Updates"
+    """`Updates` publishes each committed change, with a tombstone for a delete or expiry. `Closed` publishes a window
+    once its grace has passed, and again if a late event corrects it."""
+
+
+class DeadLetter(Model):
+    topic: TopicName | None = None
+    """An existing topic for dead letters. Default: `<prefix>deadletter`, which is created."""
+    include_payload: bool = False
+    """Adds the record's original key and value, which `set` and `drop` have not masked."""
+
+
+class Spec(Model):
+    kafka: Kafka
+    """The Kafka cluster that holds the sources and the projection's own topics."""
+    schema_registry: SchemaRegistry | None = None
+    """The registry for framed Avro and Protobuf. An outage is waited out."""
+    redis: Redis | None = None
+    """The Redis that holds the rows. Omitted: one is run for this projection."""
+    sources: list[Source] = Field(min_length=1, max_length=16)
+    """The topics to read. Sources that give the same key write the same row."""
+    computed: dict[FieldName, Expression] = Field({}, max_length=128)
+    """Further fields, from expressions over the merged row. One that fails is null."""
+    window: Window | None = None
+    """Keeps a row for each key and window of event time."""
+    ttl: Duration | None = Field(None, gt=0)
+    """A row expires this long after its latest event time, a window this long after its end."""
+    indexes: list[Index] = Field([], max_length=16)
+    """Paths on which filters and order are fast."""
+    outputs: list[Output] = Field([], max_length=16)
+    """Topics to which the rows are published exactly once."""
+    on_bad_record: Literal["DeadLetter", "Skip", "Halt"] = "DeadLetter"
+    """What becomes of a record that cannot be used. It is always counted."""
+    dead_letter: DeadLetter = DeadLetter()
+    """Where dead letters go, and what they hold besides cause and origin."""
+    on_data_loss: Literal["Halt", "Earliest", "Latest"] = "Halt"
+    """What to do when a source has lost unread records or was re-created."""
+    revision: str | None = Field(None, pattern=LABEL_PATTERN, max_length=32)
+    """Names the revision by hand. A new name forces a rebuild. Default: a hash of what decides the rows."""
+    shards: int = Field(8, ge=1, le=256)
+    """Units of state and parallelism, independent of the sources' partitions."""
+    replicas: int = Field(1, ge=0, le=256)
+    """The number of projector pods."""
+    commit_interval: Duration = Field("100ms", gt=0, le=60_000, validate_default=True)
+    """The longest that a batch is gathered."""
+    suspend: bool = False
+    """Stops reading and keeps answering."""
+    http: Http = Http()
+    """Protects the query endpoint."""
+
+    @model_validator(mode="after")
+    def _each_field_has_one_owner(self) -> Self:
+        stored = [(index, source) for index, source in enumerate(self.sources) if source.store]
+        owners: dict[str, str] = {}
+        for index, source in stored:
+            path = f"sources[{index}]"
+            names = {source.as_: f"{path}.as"} if source.as_ else {n: f"{path}.fields.{n}" for n in source.fields}
+            if not names and len(stored) > 1:
+                raise FieldError(path, "with several sources, each needs fields or as")
+            for name, place in names.items():
+                if owners.setdefault(name, place) != place:
+                    raise FieldError(place, f"this field already belongs to {owners[name]}")
+        for name in self.computed.keys() & owners.keys():
+            raise FieldError(f"computed.{name}", f"this field already belongs to {owners[name]}")
+        return self
+
+    @model_validator(mode="after")
+    def _topics_agree(self) -> Self:
+        starts: dict[str, str] = {}
+        for index, source in enumerate(self.sources):
+            if starts.setdefault(source.topic, source.start_from) != source.start_from:
+                raise FieldError(f"sources[{index}].startFrom", "sources on one topic must start from the same place")
+        written = {f"outputs[{index}].topic": output.topic for index, output in enumerate(self.outputs)}
+        for index, source in enumerate(self.sources):
+            written |= {f"sources[{index}].forward[{n}].topic": to.topic for n, to in enumerate(source.forward)}
+        if self.dead_letter.topic:
+            written["deadLetter.topic"] = self.dead_letter.topic
+        for path, topic in written.items():
+            if topic in starts:
+                raise FieldError(path, "this topic is also a source, so the projection would feed itself")
+        for index, output in enumerate(self.outputs):
+            if output.emit == "Closed" and self.window is None:
+                raise FieldError(f"outputs[{index}].emit", "Closed needs a window")
+        return self
+
+
+class Metadata(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True)
+
+    name: str = Field(pattern=NAME_PATTERN, max_length=63)
+    namespace: str = Field("default", pattern=LABEL_PATTERN, max_length=63)
+    uid: str | None = None
+
+
+class EventProjection(Model):
+    api_version: Literal["eventprojection.dev/v1alpha1"]
+    kind: Literal["EventProjection"]
+    metadata: Metadata
+    spec: Spec
+    status: Any = Field(None, exclude=True)
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def prefix(self) -> str:
+        return self.spec.kafka.prefix or f"{self.metadata.namespace}.{self.name}."

@@ -1,0 +1,187 @@
+"""A source: one topic, and the steps that turn its records into events."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import AfterValidator, Field, model_validator
+
+from projector.spec.base import Duration, Expression, FieldError, FieldName, Model, TopicName, rules
+
+Format = Literal["String", "JSON", "Bytes", "Int32", "Int64", "Double", "Avro", "Protobuf"]
+OutputFormat = Literal["JSON", "String", "Bytes", "Int32", "Int64", "Double", "Avro"]
+ReducerKind = Literal["latest", "first", "count", "sum", "avg", "min", "max", "countDistinct", "recent", "distinct"]
+REDUCER_KINDS: tuple[ReducerKind, ...] = get_args(ReducerKind)
+Schema = Annotated[str, Field(min_length=1, max_length=262_144)]
+_ONE_REDUCER = f"a field takes exactly one of {', '.join(REDUCER_KINDS)}; a count is written count: {{}}"
+
+
+class Count(Model):
+    pass
+
+
+class Reducer(Model):
+    model_config = rules(
+        (" + ".join(f"(has(self.{kind}) ? 1 : 0)" for kind in REDUCER_KINDS) + " == 1", _ONE_REDUCER),
+        ("has(self.limit) == (has(self.recent) || has(self.distinct))", "limit goes with recent and distinct"),
+    )
+
+    latest: Expression | None = None
+    """The value from the latest event, by the source's `orderBy`. A null is stored."""
+    first: Expression | None = None
+    """The value from the first event, by the source's `orderBy`."""
+    count: Count | None = None
+    """The number of events. Written `count: {}`."""
+    sum: Expression | None = None
+    """The exact sum of a number."""
+    avg: Expression | None = None
+    """The mean of a number."""
+    min: Expression | None = None
+    """The smallest number."""
+    max: Expression | None = None
+    """The largest number."""
+    count_distinct: Expression | None = None
+    """The exact number of different values."""
+    recent: Expression | None = None
+    """The newest `limit` values, newest first."""
+    distinct: Expression | None = None
+    """The smallest `limit` different values, sorted."""
+    limit: int | None = Field(None, ge=1, le=10_000)
+    """How many values `recent` or `distinct` keeps."""
+    when: Expression | None = None
+    """Only events for which this is true reach the reducer."""
+
+    def _given(self) -> dict[ReducerKind, Any]:
+        data = self.model_dump(by_alias=True)
+        return {kind: data[kind] for kind in REDUCER_KINDS if data[kind] is not None}
+
+    @property
+    def kind(self) -> ReducerKind:
+        return next(iter(self._given()))
+
+    @property
+    def expression(self) -> str | None:
+        """The reducer's input; a count has none."""
+        return None if self.count is not None else str(self._given()[self.kind])
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if len(self._given()) != 1:
+            raise ValueError(_ONE_REDUCER)
+        if (self.limit is not None) != (self.kind in ("recent", "distinct")):
+            raise FieldError("limit", "limit is required with recent and distinct, and goes with nothing else")
+        return self
+
+
+class Dedupe(Model):
+    by: Expression
+    """The event's id."""
+    within: Duration = Field(gt=0)
+    """How far apart in event time two events with one id are still duplicates."""
+
+
+class Publication(Model):
+    """What a forward and an output share."""
+
+    topic: TopicName
+    """The topic to publish to. It is waited for if it does not exist."""
+    value: Expression | None = None
+    """The value to publish. Default: the whole value."""
+    value_format: OutputFormat = "JSON"
+    """How the value is written."""
+    schema_: Schema | None = Field(None, alias="schema")
+    """The Avro schema, as JSON text. With `schemaRegistry` it is registered and the value is framed."""
+
+    @model_validator(mode="after")
+    def _schema_with_avro(self) -> Self:
+        if (self.schema_ is not None) != (self.value_format == "Avro"):
+            raise FieldError("schema", "schema is required with valueFormat: Avro, and goes with nothing else")
+        return self
+
+
+class Forward(Publication):
+    where: Expression | None = None
+    """Only events for which this is true are published."""
+    key: Expression | None = None
+    """The key to publish under. Default: the record's own key, byte for byte."""
+
+
+def _check_start(text: str) -> str:
+    if text not in ("Earliest", "Latest"):
+        datetime.fromisoformat(text.upper())
+    return text
+
+
+_RFC_3339 = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[+-][0-9]{2}:[0-9]{2})"
+
+
+class Source(Model):
+    topic: TopicName
+    """The topic to read, with read_committed. It is waited for if it does not exist."""
+    start_from: Annotated[
+        str, Field(pattern=rf"^(Earliest|Latest|{_RFC_3339})$", max_length=40), AfterValidator(_check_start)
+    ] = "Earliest"
+    """`Earliest`, `Latest` or an RFC 3339 time. Resolved once for a revision. Added partitions are read whole."""
+    key_format: Format = "String"
+    """How record keys are written."""
+    value_format: Format = "JSON"
+    """How record values are written."""
+    key_schema: Schema | None = None
+    """The Avro schema or .proto text of keys that carry no Schema Registry framing."""
+    value_schema: Schema | None = None
+    """The Avro schema or .proto text of values that carry no Schema Registry framing."""
+    envelope: Literal["Connect", "Debezium"] | None = None
+    """Unwraps key and value, and decodes decimals and dates."""
+    mode: Literal["Events", "Table"] | None = None
+    """In a table a record replaces its key's last one. Default: `Table` with Debezium, otherwise `Events`."""
+    flatten: Expression | None = None
+    """A list; each element goes on as an event, named `item`."""
+    where: Expression | None = None
+    """False drops the event, or in a table deletes the row."""
+    set: dict[FieldName, Expression] = Field({}, max_length=128)
+    """Fields to add or replace. All expressions see the value as it was; later steps see only the result."""
+    drop: list[FieldName] = Field([], max_length=128)
+    """Fields to remove, after `set`."""
+    forward: list[Forward] = Field([], max_length=32)
+    """Topics to which each event is published exactly once."""
+    store: bool = True
+    """False for a source that only forwards."""
+    key: Expression | None = None
+    """The row's key. A list's parts are joined with `:`. Default: the record key."""
+    time: Expression | None = None
+    """The event's time. Default: the record timestamp."""
+    time_zone: str = Field("UTC", max_length=64)
+    """The IANA zone of times that name none."""
+    order_by: Literal["Offset", "Time"] | None = None
+    """What decides `latest`, `first` and `recent`. Default: `Offset` if `time` is unset and the key comes from the
+    record key alone, otherwise `Time`."""
+    dedupe: Dedupe | None = None
+    """Drops an event whose id was already seen for its key."""
+    delete_when: Expression | None = None
+    """True deletes the event's key."""
+    delete_scope: Literal["Source", "Key"] = "Source"
+    """`Source` removes this source's fields. `Key` erases every source's fields and every window."""
+    fields: dict[FieldName, Reducer] = Field({}, max_length=128)
+    """The row's fields, each with one reducer. Omitted: the row is the latest whole value."""
+    as_: FieldName | None = Field(None, alias="as")
+    """With several sources and no `fields`: the field that holds this source's latest value."""
+    required: bool = False
+    """With several sources: the row is visible only while this source has contributed."""
+
+    @property
+    def is_table(self) -> bool:
+        return self.mode == "Table" if self.mode else self.envelope == "Debezium"
+
+    @property
+    def start_time(self) -> int | None:
+        """`startFrom` in epoch milliseconds, if it is a time."""
+        if self.start_from in ("Earliest", "Latest"):
+            return None
+        return round(datetime.fromisoformat(self.start_from.upper()).timestamp() * 1000)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.as_ is not None and self.fields:
+            raise FieldError("as", "as holds the whole value, so it cannot go with fields")
+        if not self.store and not self.forward:
+            raise FieldError("store", "a source that stores nothing needs a forward")
+        return self
