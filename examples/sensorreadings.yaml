@@ -1,0 +1,1 @@
+../projector/examples/sensorreadings.yaml

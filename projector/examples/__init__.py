@@ -1,0 +1,1 @@
+"""The projections that `projector demo` runs. They live here so that the wheel holds them."""
