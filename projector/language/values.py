@@ -1,0 +1,122 @@
+"""Values: None, bool, int, Decimal, str, list and dict, and their JSON forms. No number is ever a float."""
+
+import decimal
+from decimal import Decimal
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+CONTEXT = decimal.Context(prec=34, rounding=decimal.ROUND_HALF_EVEN, Emin=-999_999, Emax=999_999)
+"""For all arithmetic. Overflow, division by zero and undefined results raise an ArithmeticError."""
+
+MAX_DEPTH = 100
+"""How deeply the lists and maps of a record may nest: far below where any parser downstream gives up."""
+
+_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
+_MAX_PADDING = 34
+_PLAIN_INT = 10**_MAX_PADDING
+
+
+class BadValue(Exception):
+    """A value that cannot be used. `cause` is a stable name; the message never quotes a record."""
+
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(cause, message)
+        self.cause, self.message = cause, message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+_KINDS = {type(None): "null", bool: "a boolean", int: "a number", Decimal: "a number", str: "a text", dict: "a map"}
+
+
+def kind_of(value: object) -> str:
+    """Names a value's type for a message."""
+    return _KINDS.get(type(value)) or f"a {type(value).__name__.lower()}"
+
+
+def too_deep() -> BadValue:
+    return BadValue("TooDeep", f"lists and maps are nested more than {MAX_DEPTH} deep")
+
+
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+def loads(data: bytes) -> Any:
+    try:
+        return _decode(data)
+    except (msgspec.ValidationError, ArithmeticError):
+        raise BadValue("NumberOutOfRange", "a number has too many digits or too large an exponent") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        # msgspec names the fault and its position, never the content.
+        reason = error if isinstance(error, msgspec.DecodeError) else "invalid UTF-8"
+        raise BadValue("InvalidJSON", f"not valid JSON: {reason if data else 'it has no bytes'}") from None
+    except RecursionError:
+        raise too_deep() from None
+
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+
+
+def check_depth(data: bytes) -> None:
+    """Raises if valid JSON nests deeper than MAX_DEPTH."""
+    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+        return
+    structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    outside_texts = b"".join(structure.split(b'"')[::2])
+    if max(accumulate(map(_STEP.__getitem__, outside_texts)), default=0) > MAX_DEPTH:
+        raise too_deep()
+
+
+def _decimal_text(number: Decimal) -> str:
+    """Keeps the scale. Has an exponent only where plain digits would need more than _MAX_PADDING zeros."""
+    if not number.is_finite():
+        raise BadValue("NotFinite", "NaN and infinity are not numbers in JSON")
+    text = str(number)
+    if "E" in text and number.adjusted() >= -_MAX_PADDING and int(number.as_tuple().exponent) <= _MAX_PADDING:
+        return format(number, "f")
+    return text
+
+
+def number_text(number: int | Decimal) -> str:
+    """The one JSON text that all equal numbers share: 1.0 is 1."""
+    if isinstance(number, int) and -_PLAIN_INT < number < _PLAIN_INT:
+        return str(number)
+    return _decimal_text(_EXACT.normalize(number)) if number else "0"
+
+
+_encode = msgspec.json.Encoder(decimal_format=lambda number: msgspec.Raw(_decimal_text(number))).encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError:
+        raise BadValue("InvalidValue", "the value holds a text or a number that JSON cannot") from None
+
+
+def _normal(value: Any) -> Any:
+    kind = type(value)
+    if kind is int or kind is Decimal:
+        return msgspec.Raw(number_text(value))
+    if kind is list:
+        return [_normal(element) for element in value]
+    if kind is dict:
+        return {name: _normal(field) for name, field in value.items()}
+    return value
+
+
+def canonical(value: Any) -> bytes:
+    """JSON in which equal values have equal bytes."""
+    try:
+        return _encode_sorted(value if type(value) is str else _normal(value))
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError:
+        raise BadValue("InvalidValue", "the value holds a text that JSON cannot") from None
