@@ -1,0 +1,61 @@
+"""A Java that can run Kafka, and jars resolved by their Maven coordinates."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from projector.sandbox import programs
+
+_OLDEST_JAVA = 17
+_COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+
+
+@cache
+def executable() -> Path:
+    if found := shutil.which("java"):
+        banner = subprocess.run([found, "-version"], capture_output=True, text=True).stderr
+        version = re.search(r'version "(\d+)', banner)
+        if version and int(version[1]) >= _OLDEST_JAVA:
+            return Path(found)
+    return programs.fetch("java", "openjdk=21") / "java"
+
+
+def resolve(name: str, *coordinates: str) -> Path:
+    """A directory with these `group:artifact:version` jars and all that they depend on."""
+
+    def build(directory: Path) -> None:
+        dependencies = "".join(
+            "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>".format(
+                *coordinate.split(":")
+            )
+            for coordinate in coordinates
+        )
+        (directory / "pom.xml").write_text(
+            "<project><modelVersion>4.0.0</modelVersion><groupId>dev.eventprojection</groupId>"
+            f"<artifactId>jars</artifactId><version>1</version><dependencies>{dependencies}</dependencies></project>"
+        )
+        _run_maven(name, directory)
+
+    return programs.cached(name, build)
+
+
+def _run_maven(name: str, directory: Path) -> None:
+    command = [str(programs.find("mvn", "maven>=3.9,<4", "openjdk=21")), "--batch-mode", _COPY, "-DoutputDirectory=."]
+    environment = os.environ | {"JAVA_HOME": str(executable().resolve().parent.parent)}
+    print(f"Fetching {name} with Maven into {directory} (once) ", end="", file=sys.stderr, flush=True)
+    errors = []
+    with subprocess.Popen(
+        command, cwd=directory, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as maven:
+        for line in maven.stdout or ():
+            if "Downloaded" in line and ".jar" in line:
+                print(".", end="", file=sys.stderr, flush=True)
+            elif not line.startswith("[INFO]"):
+                errors.append(line)
+    print(file=sys.stderr)
+    if maven.returncode:
+        raise programs.SandboxError(f"Maven could not fetch {name}:\n{''.join(errors[:10])}")

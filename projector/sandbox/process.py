@@ -1,0 +1,58 @@
+"""A server process that cannot outlive the process that started it."""
+
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from projector.sandbox.programs import SandboxError
+
+LOOPBACK = "127.0.0.1"
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
+
+
+class Daemon:
+    def __init__(self, name: str, command: Sequence[str | Path], log: Path) -> None:
+        self._name, self._log = name, log
+        with log.open("ab") as output:
+            # A session of its own keeps Ctrl-C from stopping a server before its clients.
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+            )
+        # The watcher's input ends when this process does, even by SIGKILL.
+        self._watcher = subprocess.Popen(
+            ["/bin/sh", "-c", 'read _; kill -9 "$0"', str(self.pid)], stdin=subprocess.PIPE, start_new_session=True
+        )
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def check(self) -> None:
+        if self._process.poll() is not None:
+            raise self._failure(f"exited with status {self._process.returncode}")
+
+    def wait_until(self, ready: Callable[[], bool], seconds: float = 180) -> None:
+        deadline = time.monotonic() + seconds
+        while not ready():
+            self.check()
+            if time.monotonic() > deadline:
+                raise self._failure(f"did not answer within {seconds:.0f} s")
+            time.sleep(0.05)
+
+    def stop(self) -> None:
+        """Kills it: nothing in a sandbox needs an orderly end."""
+        self._process.kill()
+        with self._watcher:
+            self._watcher.kill()
+        self._process.wait()
+
+    def _failure(self, what: str) -> SandboxError:
+        tail = "\n".join(self._log.read_text(errors="replace").splitlines()[-20:])
+        return SandboxError(f"{self._name} {what}. The end of its log:\n{tail}")
