@@ -105,6 +105,18 @@ class Spec(Model):
         return self
 
     @model_validator(mode="after")
+    def _schemas_can_be_found(self) -> Self:
+        for index, source in enumerate(self.sources):
+            for side, format_, schema in (
+                ("key", source.key_format, source.key_schema),
+                ("value", source.value_format, source.value_schema),
+            ):
+                if format_ in ("Avro", "Protobuf") and schema is None and self.schema_registry is None:
+                    message = f"{format_} needs either {side}Schema or spec.schemaRegistry"
+                    raise FieldError(f"sources[{index}].{side}Format", message)
+        return self
+
+    @model_validator(mode="after")
     def _topics_agree(self) -> Self:
         starts: dict[str, str] = {}
         for index, source in enumerate(self.sources):

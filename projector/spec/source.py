@@ -12,6 +12,7 @@ OutputFormat = Literal["JSON", "String", "Bytes", "Int32", "Int64", "Double", "A
 ReducerKind = Literal["latest", "first", "count", "sum", "avg", "min", "max", "countDistinct", "recent", "distinct"]
 REDUCER_KINDS: tuple[ReducerKind, ...] = get_args(ReducerKind)
 Schema = Annotated[str, Field(min_length=1, max_length=262_144)]
+MessageName = Annotated[str, Field(min_length=1, max_length=512)]
 _ONE_REDUCER = f"a field takes exactly one of {', '.join(REDUCER_KINDS)}; a count is written count: {{}}"
 
 
@@ -129,6 +130,10 @@ class Source(Model):
     """The Avro schema or .proto text of keys that carry no Schema Registry framing."""
     value_schema: Schema | None = None
     """The Avro schema or .proto text of values that carry no Schema Registry framing."""
+    key_message: MessageName | None = None
+    """Which message of a .proto `keySchema` the keys are, if it has several."""
+    value_message: MessageName | None = None
+    """Which message of a .proto `valueSchema` the values are, if it has several."""
     envelope: Literal["Connect", "Debezium"] | None = None
     """Unwraps key and value, and decodes decimals and dates."""
     mode: Literal["Events", "Table"] | None = None
@@ -184,4 +189,16 @@ class Source(Model):
             raise FieldError("as", "as holds the whole value, so it cannot go with fields")
         if not self.store and not self.forward:
             raise FieldError("store", "a source that stores nothing needs a forward")
+        return self
+
+    @model_validator(mode="after")
+    def _schemas_fit_formats(self) -> Self:
+        for side, format_, schema, message in (
+            ("key", self.key_format, self.key_schema, self.key_message),
+            ("value", self.value_format, self.value_schema, self.value_message),
+        ):
+            if schema is not None and format_ not in ("Avro", "Protobuf"):
+                raise FieldError(f"{side}Schema", f"a schema goes only with {side}Format Avro or Protobuf")
+            if message is not None and (format_ != "Protobuf" or schema is None):
+                raise FieldError(f"{side}Message", f"this goes only with {side}Format: Protobuf and {side}Schema")
         return self

@@ -1,0 +1,24 @@
+"""Between a record's bytes and values: formats, Schema Registry framing, and the Connect and Debezium envelopes.
+
+Nothing here reaches a file or the network; a registry comes in as a SchemaSource. The Avro and Protobuf libraries are
+imported only for a source or a publication that uses them.
+"""
+
+from projector.language.formats.envelopes import SKIP, TOMBSTONE
+from projector.language.formats.framing import unframe_json
+from projector.language.formats.reader import Reader, source_reader
+from projector.language.formats.schemas import RegistrySchema, SchemaId, SchemaSource, SchemaUnavailable
+from projector.language.formats.writer import value_writer
+
+__all__ = [
+    "SKIP",
+    "TOMBSTONE",
+    "Reader",
+    "RegistrySchema",
+    "SchemaId",
+    "SchemaSource",
+    "SchemaUnavailable",
+    "source_reader",
+    "unframe_json",
+    "value_writer",
+]

@@ -1,0 +1,97 @@
+"""From a source's settings to the reader of its records."""
+
+from collections.abc import Callable
+from typing import Any
+
+from projector.language.events import Record
+from projector.language.formats.connect import read_connect_json
+from projector.language.formats.envelopes import SKIP, TOMBSTONE, unwrap_change, unwrap_key
+from projector.language.formats.framing import MAGIC, Side, schema_header, unframe_json
+from projector.language.formats.primitives import READERS, read_string
+from projector.language.formats.schemas import InvalidSchema, SchemaSource
+from projector.language.values import BadValue, check_depth, loads
+from projector.spec.base import FieldError
+from projector.spec.source import Format, Source
+
+Decode = Callable[[bytes, Record], Any]
+
+
+class Reader:
+    def __init__(self, source: Source, schemas: SchemaSource | None) -> None:
+        self._envelope = source.envelope
+        enveloped = source.envelope is not None
+        self._value = _decoder(
+            "value", source.value_format, source.value_schema, source.value_message, enveloped, schemas
+        )
+        if enveloped and source.key_format == "String":
+            framed = source.value_format if source.value_format in ("Avro", "Protobuf") else "JSON"
+            self._key = _converter_key(_decoder("key", framed, None, None, enveloped, schemas))
+        else:
+            self._key = _decoder("key", source.key_format, source.key_schema, source.key_message, enveloped, schemas)
+
+    def read(self, record: Record) -> tuple[Any, Any, tuple[str, ...]]:
+        """(key or None, value or TOMBSTONE or SKIP, the fields to keep from the row's old value).
+
+        Raises BadValue, Halt or SchemaUnavailable. The value comes first, so that a bad key cannot hide a truncate.
+        """
+        data = record.value()
+        value = TOMBSTONE if data is None else self._value(data, record)
+        kept: tuple[str, ...] = ()
+        if self._envelope and value is None:
+            value = TOMBSTONE
+        elif self._envelope == "Debezium" and value is not TOMBSTONE:
+            value, kept = unwrap_change(value, record.offset())
+        if value is SKIP or (data := record.key()) is None:
+            return None, value, kept
+        try:
+            key = self._key(data, record)
+        except BadValue as error:
+            raise BadValue("InvalidKey", f"the record key cannot be read: {error}") from None
+        return unwrap_key(key) if self._envelope else key, value, kept
+
+
+def source_reader(source: Source, schemas: SchemaSource | None) -> Reader | None:
+    """None for text keys with plain JSON values, which the caller decodes faster by itself."""
+    if (source.key_format, source.value_format, source.envelope) == ("String", "JSON", None):
+        return None
+    return Reader(source, schemas)
+
+
+def _read_json(data: bytes) -> Any:
+    value = loads(data)
+    check_depth(data)
+    return value
+
+
+def _decoder(
+    side: Side, format_: Format, schema: str | None, message: str | None, enveloped: bool, schemas: SchemaSource | None
+) -> Decode:
+    try:
+        if format_ == "Avro":
+            from projector.language.formats.avro_reader import AvroReader
+
+            return AvroReader(side, schema, schemas, connect=enveloped).read
+        if format_ == "Protobuf":
+            from projector.language.formats.protobuf_reader import ProtobufReader
+
+            return ProtobufReader(side, schema, message, schemas).read
+    except InvalidSchema as error:
+        raise FieldError(f"{side}Schema", str(error)) from None
+    if format_ == "JSON":
+        read_json = read_connect_json if enveloped else _read_json
+        return lambda data, _: read_json(unframe_json(data))
+    read = READERS[format_]
+    return lambda data, _: read(data)
+
+
+def _converter_key(read_framed: Decode) -> Decode:
+    """Under an envelope, the default key format takes what any of Connect's usual key converters writes."""
+
+    def read(data: bytes, record: Record) -> Any:
+        if data.startswith(MAGIC) or schema_header(record, "key") is not None:
+            return read_framed(data, record)
+        if data.startswith(b"{") and data[1:].lstrip().startswith(b'"'):
+            return read_connect_json(data)
+        return read_string(data)
+
+    return read

@@ -1,0 +1,71 @@
+"""What the formats need from a Schema Registry."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Generic, Protocol, TypeVar
+from uuid import UUID
+
+from projector.language.values import BadValue
+
+SchemaId = int | UUID
+Compiled = TypeVar("Compiled")
+_CACHED_SCHEMAS = 256
+
+
+@dataclass(frozen=True)
+class RegistrySchema:
+    kind: str
+    """`AVRO`, `PROTOBUF` or `JSON`."""
+    text: str
+    """For Protobuf, either .proto text or a FileDescriptorProto in base64."""
+    references: tuple[tuple[str, str], ...] = ()
+    """(name, text) of all that it refers to, directly or not. Each comes once, after those that it needs."""
+
+
+class SchemaUnavailable(Exception):
+    """No answer about a schema can be had now. That says nothing about the record, so the caller tries again."""
+
+
+class InvalidSchema(Exception):
+    """A schema that can never be used."""
+
+
+class SchemaSource(Protocol):
+    """Both calls raise SchemaUnavailable."""
+
+    def schema(self, schema_id: SchemaId) -> RegistrySchema | None:
+        """None only if the registry itself says that there is no such schema."""
+        ...
+
+    def register(self, subject: str, avro_schema: str) -> int:
+        """The schema's id, after adding it to the subject if it is not there."""
+        ...
+
+
+class WriterSchemas(Generic[Compiled]):
+    """The schemas that records name, each compiled once."""
+
+    def __init__(self, source: SchemaSource | None, kind: str, build: Callable[[RegistrySchema], Compiled]) -> None:
+        self._source, self._kind, self._build = source, kind, build
+        self._cached = lru_cache(_CACHED_SCHEMAS)(self._compile)
+
+    def get(self, schema_id: SchemaId) -> Compiled:
+        found = self._cached(schema_id)
+        if isinstance(found, InvalidSchema):
+            raise BadValue("InvalidSchema", f"schema {schema_id} cannot be used: {found}")
+        return found
+
+    def _compile(self, schema_id: SchemaId) -> Compiled | InvalidSchema:
+        """What it returns holds for ever, since an id never changes its schema. What it raises is not cached."""
+        if self._source is None:
+            raise BadValue("UnknownSchema", "it has Schema Registry framing, but no schemaRegistry is in use")
+        schema = self._source.schema(schema_id)
+        if schema is None:
+            raise BadValue("UnknownSchema", "its Schema Registry framing names a schema that the registry lacks")
+        if schema.kind != self._kind:
+            return InvalidSchema(f"its type is {schema.kind}, not {self._kind}; check keyFormat and valueFormat")
+        try:
+            return self._build(schema)
+        except InvalidSchema as error:
+            return error
