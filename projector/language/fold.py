@@ -1,0 +1,77 @@
+"""The fold: from a shard's state and a batch of events to the records that change. Reduce and preview share it.
+
+The records never depend on where one batch ends and the next begins. `records.py` describes their stored form.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from projector.language.batch import Batch
+from projector.language.events import Arrivals
+from projector.language.folding import Folding
+from projector.language.latest import fold_latest
+from projector.language.layout import WHOLE, Layout
+from projector.language.ledgers import Members
+from projector.language.order import OrderBy
+from projector.language.rows import Row
+from projector.language.state import ROW, Folded, State, decode_stored, decode_time
+from projector.language.windows import Windows
+from projector.spec.resource import Spec
+
+
+class Fold:
+    """Holds no state of its own, so shards and threads can share one."""
+
+    def __init__(self, spec: Spec, order_by: Sequence[OrderBy], computed: Mapping[str, Callable[[Any], Any]]) -> None:
+        """`order_by` has an entry for each source. A computed function takes the merged row, or raises BadValue."""
+        self._layout = layout = Layout(spec, order_by, computed)
+        self._windows = Windows(spec.window, spec.ttl) if spec.window else None
+        self.field_names = frozenset(field.name for field in layout.fields.values() if field.name)
+        """The fields that can appear in `Folded.matched`."""
+        self._only_latest = None
+        if WHOLE in layout.fields and not (spec.window or spec.ttl or computed):
+            (source,) = layout.sources.values()
+            self._only_latest = source if source.within is None else None
+
+    def apply(self, state: State, arrivals: Sequence[Arrivals], now: int) -> Folded:
+        folded = _nothing()
+        if self._only_latest:
+            left = fold_latest(self._only_latest, state, arrivals, folded)
+            if not left:
+                return folded
+            arrivals = [
+                Arrivals(part.topic, part.partition, [event for event in part.events if event[1] in left])
+                for part in arrivals
+            ]
+        batch = Batch(self._layout, arrivals)
+        Folding(self._layout, self._windows, batch, now, folded).run(state)
+        folded.matched.update(self.field_names.intersection(batch.matched()))
+        folded.refused.sort(key=lambda refused: (refused.topic, refused.partition, refused.offset))
+        return folded
+
+    def expire(self, state: State, ids: Sequence[bytes], now: int) -> Folded:
+        """Removes those of the records that are due, with their members.
+
+        A row that holds a delete which is still to be remembered stays as a record with a later `expires`.
+        """
+        folded, members, rows = _nothing(), Members(), []
+        ids = list(dict.fromkeys(ids))
+        for id_, record in zip(ids, state.get(ids) if ids else (), strict=True):
+            if record is None or (expires := decode_stored(record).expires) is None or expires > now:
+                continue
+            if id_.startswith(ROW):
+                ends = self._windows.expiry(decode_time(id_[-8:])) if self._windows else None
+                rows.append(row := Row(self._layout, id_, record, ends, now))
+                members.ask_all(id_, row.lost)
+            else:
+                folded.records[id_], folded.before[id_] = None, record
+        members.read(state)
+        for row in rows:
+            members.remove_lost(row)
+            row.write(self._layout, folded)
+        members.write(folded)
+        return folded
+
+
+def _nothing() -> Folded:
+    return Folded(records={}, before={}, quiet=set(), rows=0, refused=[], ignored={}, matched=set())

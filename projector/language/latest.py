@@ -1,0 +1,62 @@
+"""The commonest projection, one source's latest whole value, folded without building rows.
+
+It writes the very records that the general fold would, and leaves every key with anything more to it to that fold.
+"""
+
+from collections.abc import Sequence
+
+from projector.language.events import MAX_ROW_BYTES, Arrivals, Event
+from projector.language.layout import Contributor
+from projector.language.records import decode_row, encode
+from projector.language.state import RECORD_FORMAT, ROW, Folded, State
+
+
+def fold_latest(source: Contributor, state: State, arrivals: Sequence[Arrivals], folded: Folded) -> set[bytes]:
+    """Returns the keys that it has left alone."""
+    name, by_offset = source.name, source.by_offset
+    winners, left = _winners(arrivals, by_offset)
+    ids = [ROW + key for key in winners]
+    records, before, nothing = folded.records, folded.before, dict[str, None]()
+    for id_, record, (event, partition) in zip(ids, state.get(ids) if ids else (), winners.values(), strict=True):
+        _, key, time, _, value, timestamp, _ = event
+        if by_offset and timestamp is not None:
+            time = timestamp
+        if record is not None:
+            stored = decode_row(record)
+            row = stored.state
+            held = row.sources.get(name)
+            plain = held and len(row.sources) == 1 and not (row.cells or row.deletes) and stored.expires is None
+            if not held or not plain or stored.row is None or (by_offset and held[1] != partition):
+                left.add(key)
+                continue
+            if not by_offset and (time, partition) < held[:2]:
+                continue
+        changed = encode((RECORD_FORMAT, value, None, ({name: (time, partition, None)}, nothing, nothing)))
+        if record is None:
+            records[id_] = changed
+            folded.rows += 1
+        elif changed != record:
+            records[id_], before[id_] = changed, record
+            if value == stored.row:
+                folded.quiet.add(id_)
+    return left
+
+
+def _winners(arrivals: Sequence[Arrivals], by_offset: bool) -> tuple[dict[bytes, tuple[Event, int]], set[bytes]]:
+    """Each key's latest event with its partition, and apart from them the keys for which that does not settle it."""
+    winners: dict[bytes, tuple[Event, int]] = {}
+    left = set()
+    # With the partitions in rising order, an equal time always goes to the event at hand.
+    for part in sorted(arrivals, key=lambda part: part.partition):
+        partition = part.partition
+        for event in part.events:
+            key, value = event[1], event[4]
+            if type(value) is not bytes or len(value) > MAX_ROW_BYTES:
+                left.add(key)
+            elif (held := winners.get(key)) is None or (held[1] == partition if by_offset else event[2] >= held[0][2]):
+                winners[key] = event, partition
+            elif by_offset:
+                left.add(key)
+    for key in left:
+        winners.pop(key, None)
+    return winners, left
