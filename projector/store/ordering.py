@@ -1,0 +1,88 @@
+"""Bytes that sort as JSON values do. Filters, order and indexes all compare these, so they cannot disagree. No I/O.
+
+Numbers come first, then texts by code point, then false and true, then lists and maps, which all tie, and last a
+field that is null or missing. The first byte names the type. No sort key holds a zero byte, so one can end it.
+"""
+
+import re
+from collections.abc import Sequence
+
+import msgspec
+
+NUMBER, TEXT, BOOLEAN, COMPOSITE, ABSENT = b"1", b"2", b"3", b"4", b"5"
+FALSE, TRUE = BOOLEAN + b"0", BOOLEAN + b"1"
+SIGNIFICANT = 1024
+"""How many bytes of a text, or digits of a number, decide the order."""
+
+_NUMBER = re.compile(rb"([+-]?)(?=\.?\d)(\d*)\.?(\d*)(?:[eE]([+-]?)(\d+))?")
+_FAR = 1 << 63
+_ZERO = NUMBER + b"0"
+# UTF-8 has no byte above 0xf4.
+_RAISED = bytes(range(1, 256)) + b"\xff"
+_MIRRORED = b"\0" + bytes(range(255, 0, -1))
+_LITERALS = {ord("t"): TRUE, ord("f"): FALSE, ord("n"): ABSENT, ord("["): COMPOSITE, ord("{"): COMPOSITE}
+
+_decode_map = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_text = msgspec.json.Decoder(str).decode
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+
+def text_key(text: bytes, limit: int | None = None) -> bytes:
+    return TEXT + text[:limit].translate(_RAISED)
+
+
+def number_key(text: bytes, limit: int | None = None) -> bytes | None:
+    """None if the text is no number. It works on the digits, so no size or precision is lost."""
+    match = _NUMBER.fullmatch(text)
+    if match is None:
+        return None
+    sign, whole, fraction, exponent_sign, exponent = match.groups()
+    digits = (whole + fraction).lstrip(b"0")
+    if not digits:
+        return _ZERO
+    scale = len(digits) - len(fraction)
+    if exponent:
+        scale += int(exponent_sign + (exponent.lstrip(b"0")[:20] or b"0"))
+    if -100 <= scale <= 100:
+        size = b"%c" % (128 + scale)
+    else:
+        size = b"%c%016x" % (2 if scale < 0 else 254, min(max(scale, -_FAR), _FAR - 1) + _FAR)
+    size += digits[:limit].rstrip(b"0")
+    # The last byte puts -1.2 after -1.23, whose mirrored digits it would otherwise start.
+    return NUMBER + b"-" + size.translate(_MIRRORED) + b"\xff" if sign == b"-" else NUMBER + b"9" + size
+
+
+def sort_key(value: bytes, limit: int | None = None) -> bytes:
+    """Of one JSON value, with no space around it. With a limit, values that differ only beyond it tie."""
+    if literal := _LITERALS.get(value[0]):
+        return literal
+    if value[0] != ord('"'):
+        return number_key(value, limit) or ABSENT
+    try:
+        return text_key(_decode_text(value).encode() if b"\\" in value else value[1:-1], limit)
+    except _UNREADABLE:
+        return ABSENT
+
+
+class Fields:
+    """Finds the fields of one row, and parses only what it must."""
+
+    __slots__ = ("_row", "_top")
+
+    def __init__(self, row: bytes) -> None:
+        self._row = row
+        self._top: dict[str, msgspec.Raw] | None = None
+
+    def get(self, names: Sequence[str]) -> bytes:
+        """The JSON under these nested names; `null` if there is none."""
+        if not names:
+            return self._row.strip()
+        try:
+            if self._top is None:
+                self._top = _decode_map(self._row)
+            found = self._top[names[0]]
+            for name in names[1:]:
+                found = _decode_map(found)[name]
+        except (KeyError, *_UNREADABLE):
+            return b"null"
+        return bytes(found)
