@@ -13,7 +13,7 @@ from fastavro.read import LOGICAL_READERS
 
 from projector.language.events import Record
 from projector.language.formats import connect, logical
-from projector.language.formats.avro_schema import PRIMITIVES, ROOT, AvroSchema, Node, parse_avro
+from projector.language.formats.avro_schema import PRIMITIVES, ROOT, AvroSchema, Node, Type, parse_avro
 from projector.language.formats.framing import MAGIC, Side, read_zigzag, schema_header, split_id
 from projector.language.formats.logical import MAX_PARTS, MICROS, MILLIS, NANOS, too_many_parts
 from projector.language.formats.schemas import RegistrySchema, SchemaSource, WriterSchemas
@@ -21,14 +21,16 @@ from projector.language.values import MAX_DEPTH, BadValue, too_deep
 
 Convert = Callable[[Any], Any]
 
+_FREE_PARTS, _PARTS_PER_BYTE = 10_000, 16
 _HOOK = "eventprojection"
 _ENTERED = ""  # No field can have this name.
-LOGICAL_READERS.update(
-    {
-        f"{kind}-{_HOOK}": lambda data, node, _: node[_HOOK](data)
-        for kind in (*PRIMITIVES, "fixed", "record", "array", "map")
-    }
-)
+
+
+def _run_hook(data: Any, node: Any, _reader_schema: Any) -> Any:
+    return node[_HOOK](data)
+
+
+LOGICAL_READERS.update({f"{kind}-{_HOOK}": _run_hook for kind in (*PRIMITIVES, "fixed", "record", "array", "map")})
 
 
 def _big_decimal(data: bytes) -> Any:
@@ -75,6 +77,40 @@ def _hooked(bare: Node, convert: Convert) -> Node:
     return bare | {"logicalType": _HOOK, _HOOK: convert}
 
 
+def _collection_depth(type_: Type) -> int:
+    """How deeply arrays and maps can nest before the next record."""
+    if isinstance(type_, list):
+        return max(map(_collection_depth, type_), default=0)
+    if isinstance(type_, dict) and type_["type"] in ("array", "map"):
+        return 1 + _collection_depth(type_["items" if type_["type"] == "array" else "values"])
+    return 0
+
+
+class _Choices(list[Any]):
+    """A union's branches or an enum's symbols. A plain list would answer a damaged, negative index from its end."""
+
+    def __len__(self) -> int:
+        """Compiled code adds the length to a negative index before it asks for the item."""
+        return 0
+
+    def __getitem__(self, index: Any) -> Any:
+        if index < 0:
+            raise IndexError
+        return list.__getitem__(self, index)
+
+
+def _with_checked_choices(type_: Any) -> Any:
+    """Changes a parsed schema in place, because its table of names shares the nodes."""
+    if isinstance(type_, list):
+        return _Choices(map(_with_checked_choices, type_))
+    if isinstance(type_, dict):
+        for field in type_.get("fields", ()):
+            field["type"] = _with_checked_choices(field["type"])
+        for child in type_.keys() & {"items", "values", "symbols"}:
+            type_[child] = _with_checked_choices(type_[child])
+    return type_
+
+
 class _Datum:
     """Reads the data of one schema.
 
@@ -86,14 +122,14 @@ class _Datum:
     def __init__(self, schema: AvroSchema, connect_types: bool) -> None:
         self._connect_types = connect_types
         self._lock = threading.Lock()
-        self._depth = self._parts = 0
-        self._schema = schema.rebuild(self._adapt)
+        self._depth = self._allowance = 0
+        self._schema = _with_checked_choices(schema.rebuild(self._adapt))
 
     def read(self, data: bytes) -> Any:
         stream = BytesIO(data)
         try:
             with self._lock:
-                self._depth = self._parts = 0
+                self._depth, self._allowance = 0, min(MAX_PARTS, _FREE_PARTS + _PARTS_PER_BYTE * len(data))
                 root: Any = schemaless_reader(stream, self._schema, None)
         except (EOFError, ArithmeticError, LookupError, TypeError, ValueError):
             raise BadValue("InvalidAvro", "not valid Avro for its schema") from None
@@ -104,10 +140,12 @@ class _Datum:
     def _adapt(self, node: Node, bare: Node) -> Node:
         connect_name = str(node.get("connect.name", node.get("name"))) if self._connect_types else None
         if bare["type"] == "record":
-            bare["fields"].insert(0, {"name": _ENTERED, "type": _hooked({"type": "null"}, self._enter)})
+            levels = 1 + _collection_depth([field["type"] for field in bare["fields"]])
+            enter, leave = partial(self._enter, levels), partial(self._leave, levels)
+            bare["fields"].insert(0, {"name": _ENTERED, "type": _hooked({"type": "null"}, enter)})
             if connect_name == connect.VARIABLE_DECIMAL:
-                return _hooked(bare, lambda record: connect.variable_decimal(self._leave(record)))
-            return _hooked(bare, self._leave)
+                return _hooked(bare, lambda record: connect.variable_decimal(leave(record)))
+            return _hooked(bare, leave)
         if bare["type"] in ("array", "map"):
             return _hooked(bare, self._count)
         convert = _json_form(node, connect_name)
@@ -116,18 +154,18 @@ class _Datum:
         return _hooked(bare, convert) if convert else bare
 
     def _count(self, value: Any) -> Any:
-        self._parts += 1
-        if self._parts > MAX_PARTS:
+        self._allowance -= 1
+        if self._allowance < 0:
             raise too_many_parts()
         return value
 
-    def _enter(self, _: None) -> None:
-        self._depth += 1
+    def _enter(self, levels: int, _: None) -> None:
+        self._depth += levels
         if self._depth > MAX_DEPTH:
             raise too_deep()
 
-    def _leave(self, record: dict[str, Any]) -> Any:
-        self._depth -= 1
+    def _leave(self, levels: int, record: dict[str, Any]) -> Any:
+        self._depth -= levels
         del record[_ENTERED]
         return self._count(record)
 

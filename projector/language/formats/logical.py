@@ -28,7 +28,7 @@ _ZONE = re.compile(r"(?:Z|([+-])(\d\d):(\d\d))?", re.ASCII)
 
 
 def too_many_parts() -> BadValue:
-    return BadValue("TooLarge", f"the value has more than {MAX_PARTS:,} parts")
+    return BadValue("TooLarge", "the value has too many parts")
 
 
 def bytes_text(data: bytes) -> str:

@@ -1,0 +1,195 @@
+"""The Schema Registry, through Confluent's client.
+
+Only the registry's own "schema not found" makes a bad record. Every other failure is SchemaUnavailable, because a
+record that is passed over during an outage is lost for good.
+"""
+
+import os
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
+
+from projector.language.formats import RegistrySchema, SchemaId, SchemaSource, SchemaUnavailable
+from projector.problems import Trouble
+from projector.secrets import Secrets
+from projector.spec.connections import SchemaRegistry
+from projector.spec.resource import Spec
+
+if TYPE_CHECKING:
+    from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
+
+TIMEOUT = 5.0
+MISSING_FOR = 2.0
+"""How long "no such id" is believed. Short, since a producer may be given that id at any moment."""
+
+_MAX_ID = 2**31 - 1
+_MAX_MISSING = 4096
+_NO_SUBJECT, _NO_VERSION, _NO_SCHEMA = 40401, 40402, 40403
+_REMEDIES = {
+    401: "check schemaRegistry.username and password",
+    403: "give schemaRegistry's user access to the subject",
+    404: "check schemaRegistry.url",
+    409: "it is incompatible with an earlier version; change the schema or the subject's compatibility",
+    422: "the schema is invalid, or the subject is read-only",
+}
+
+
+def open_registry(spec: Spec, secrets: Secrets) -> SchemaSource | None:
+    """Connects at first use, so that the result can be made before a fork."""
+    return Registry(spec.schema_registry, secrets) if spec.schema_registry else None
+
+
+class Registry:
+    def __init__(self, settings: SchemaRegistry, secrets: Secrets) -> None:
+        self._settings, self._secrets = settings, secrets
+        self._lock = threading.Lock()
+        self._client: SchemaRegistryClient | None = None
+        self._pid = 0
+        self._missing: dict[SchemaId, float] = {}
+
+    def schema(self, schema_id: SchemaId) -> RegistrySchema | None:
+        from confluent_kafka.schema_registry import SchemaRegistryError
+
+        # The registry cannot parse a larger id, and its plain 404 would be waited out for ever.
+        if isinstance(schema_id, int) and schema_id > _MAX_ID:
+            return None
+        if time.monotonic() < self._missing.get(schema_id, 0):
+            return None
+        with self._asking(f"read schema {schema_id}") as client:
+            try:
+                schema = _fetch(client, schema_id)
+            except SchemaRegistryError as error:
+                if error.error_code != _NO_SCHEMA:
+                    raise
+                if len(self._missing) >= _MAX_MISSING:
+                    self._missing.clear()
+                self._missing[schema_id] = time.monotonic() + MISSING_FOR
+                return None
+            return RegistrySchema(
+                schema.schema_type or "AVRO", _text(schema), tuple(_references(client, schema, set()))
+            )
+
+    def register(self, subject: str, avro_schema: str) -> int:
+        """Looks first, so that a user who may only read can publish with a schema that others registered."""
+        from confluent_kafka.schema_registry import Schema, SchemaRegistryError
+
+        schema = Schema(avro_schema, "AVRO")
+        with self._asking(f"register the schema of {subject}") as client:
+            try:
+                schema_id = client.lookup_schema(subject, schema).schema_id
+            except SchemaRegistryError as error:
+                if error.error_code not in (_NO_SUBJECT, _NO_SCHEMA):
+                    raise
+                schema_id = client.register_schema(subject, schema)
+            if type(schema_id) is not int:
+                raise ValueError
+            return schema_id
+
+    def close(self) -> None:
+        if self._client is not None:
+            self._client.close()
+            self._client = None
+
+    @contextmanager
+    def _asking(self, task: str) -> Iterator["SchemaRegistryClient"]:
+        """After a failure the client is made anew, from the credentials as they then are."""
+        from confluent_kafka.schema_registry import SchemaRegistryClient
+
+        with self._lock:
+            try:
+                if self._client is None or self._pid != os.getpid():
+                    self._client, self._pid = SchemaRegistryClient(self._client_settings()), os.getpid()
+                yield self._client
+            except Exception as error:
+                self.close()
+                raise SchemaUnavailable(f"Cannot {task} at the Schema Registry: {_describe(error)}") from None
+
+    def _client_settings(self) -> dict[str, Any]:
+        settings, secrets = self._settings, self._secrets
+        urls = [urlsplit(url.strip()) for url in secrets.text(settings.url).split(",")]
+        if not all(url.scheme in ("http", "https") and url.hostname for url in urls):
+            raise SchemaUnavailable("schemaRegistry.url must start with http:// or https:// and name a host.")
+        # Credentials leave the URL, which the HTTP library logs. Retrying is for the caller, who reports meanwhile.
+        config: dict[str, Any] = {
+            "url": ",".join(url._replace(netloc=url.netloc.rpartition("@")[2]).geturl() for url in urls),
+            "timeout": TIMEOUT,
+            "max.retries": 0,
+        }
+        username = secrets.text(settings.username) if settings.username else unquote(urls[0].username or "")
+        password = secrets.text(settings.password) if settings.password else unquote(urls[0].password or "")
+        if username or password:
+            config["basic.auth.user.info"] = f"{username}:{password}"
+        tls = settings.tls
+        if trusted := secrets.path(tls.ca) if tls and tls.ca else ssl.get_default_verify_paths().cafile:
+            config["ssl.ca.location"] = str(trusted)
+        if tls and tls.cert and tls.key:
+            config["ssl.certificate.location"] = str(secrets.path(tls.cert))
+            config["ssl.key.location"] = str(secrets.path(tls.key))
+        return config
+
+
+def _form(schema: "Schema") -> str | None:
+    """A registry accepts .proto text that Google's compiler would not, so its own compilation is preferred.
+
+    Older registries refuse the request for any other type of schema. Some ignore it, and answer with text.
+    """
+    return "serialized" if schema.schema_type == "PROTOBUF" else None
+
+
+def _fetch(client: "SchemaRegistryClient", schema_id: SchemaId) -> "Schema":
+    def get(form: str | None) -> "Schema":
+        if isinstance(schema_id, int):
+            return client.get_schema(schema_id, fmt=form)
+        return client.get_schema_by_guid(str(schema_id), fmt=form)
+
+    schema = get(None)
+    if (form := _form(schema)) is None:
+        return schema
+    # From its cache, the client would answer with the text again.
+    client.clear_caches()  # type: ignore[no-untyped-call]
+    return get(form)
+
+
+def _text(schema: "Schema") -> str:
+    if not isinstance(schema.schema_str, str):
+        raise ValueError
+    return schema.schema_str
+
+
+def _references(client: "SchemaRegistryClient", schema: "Schema", seen: set[str]) -> Iterator[tuple[str, str]]:
+    """A soft-deleted version still describes the records that were written with it."""
+    for reference in schema.references or ():
+        if reference.name is None or reference.subject is None or reference.version is None:
+            raise ValueError
+        if reference.name not in seen:
+            seen.add(reference.name)
+            target = client.get_version(reference.subject, reference.version, deleted=True, fmt=_form(schema)).schema
+            yield from _references(client, target, seen)
+            yield reference.name, _text(target)
+
+
+def _describe(error: BaseException) -> str:
+    """In our own words: a library's or a server's could hold a URL with its password."""
+    from confluent_kafka.schema_registry import SchemaRegistryError
+
+    if isinstance(error, SchemaUnavailable | Trouble):
+        return str(error)
+    if isinstance(error, SchemaRegistryError):
+        if error.error_code in (_NO_SUBJECT, _NO_VERSION):
+            return "a schema that it refers to was deleted; import that one again."
+        remedy = _REMEDIES.get(error.http_status_code, "check the registry's health")
+        return f"it answered HTTP {error.http_status_code}; {remedy}."
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, ssl.SSLError):
+            return f"TLS failed ({getattr(cause, 'verify_message', None) or cause.reason}); check schemaRegistry.tls."
+        if isinstance(cause, FileNotFoundError | PermissionError):
+            return "a certificate or key cannot be read; check the Secrets of schemaRegistry.tls."
+        if isinstance(cause, OSError):
+            return f"{cause.strerror or 'no answer in time'}; check schemaRegistry.url and the registry's health."
+        cause = cause.__cause__ or cause.__context__
+    return f"no usable answer ({type(error).__name__}); check schemaRegistry.url."
