@@ -1,10 +1,12 @@
 """Event times: the forms that are read without being described, as epoch milliseconds."""
 
+import contextlib
 import math
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from projector.language.values import BadValue, kind_of
 
@@ -33,6 +35,16 @@ _HOURS_EAST = {
     "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10,
 }  # fmt: skip
 """Abbreviations with one common meaning. CST, IST and BST have several, so only `timeZone` can settle them."""
+
+
+def find_zone(name: str) -> tzinfo:
+    if name == "UTC":
+        return UTC
+    # The pattern leaves out `localtime`, which differs between machines, and the database's other files.
+    if re.fullmatch(r"[A-Z][\w+-]{0,31}(/[\w+-]{1,32}){0,2}", name, re.ASCII):
+        with contextlib.suppress(ZoneInfoNotFoundError, ValueError, OSError):
+            return ZoneInfo(name)
+    raise BadValue("UnknownTimeZone", "expected an IANA time zone, such as Europe/Paris")
 
 
 def _zone_called(name: str, local: datetime, zone: tzinfo) -> datetime:

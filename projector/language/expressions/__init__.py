@@ -1,0 +1,50 @@
+"""CEL with one exact kind of number: parsed and checked by Google's library, then compiled to Python. No I/O."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import UTC, tzinfo
+from typing import Any
+
+from projector.language.expressions.emit import Emitter, Operand
+from projector.language.expressions.objects import FAILURES, MAX_WORK, explain
+from projector.language.expressions.script import Script
+from projector.language.expressions.tree import ExpressionError, Node, reads
+from projector.spec.base import MAX_EXPRESSION_LENGTH
+
+__all__ = ["Expression", "ExpressionError", "compile_expression"]
+
+
+@dataclass(frozen=True)
+class Expression:
+    function: Callable[..., Any]
+    """Takes the variables in the order in which they were given. Returns a value or raises BadValue."""
+    tree: Node
+    result: str | None
+    """Such as `a number`, if the checker can tell."""
+    reads: frozenset[tuple[str, str | None]]
+    """(variable, top-level field); the field is None where the variable is used whole."""
+
+    @property
+    def variables(self) -> set[str]:
+        return {variable for variable, _ in self.reads}
+
+    def fields_of(self, variable: str) -> set[str | None]:
+        return {field for name, field in self.reads if name == variable}
+
+
+def compile_expression(text: str, variables: Collection[str], zone: tzinfo = UTC) -> Expression:
+    """`zone` is the default of parseTime and formatTime."""
+    # Google's libraries map some 20 MB, which a projection without expressions never needs.
+    from projector.language.expressions.parse import parse
+
+    if len(text) > MAX_EXPRESSION_LENGTH:
+        raise ExpressionError("1:1", f"the expression is longer than {MAX_EXPRESSION_LENGTH} characters")
+    tree, result = parse(text, tuple(variables))
+    scope = {name: Operand(f"v{position}") for position, name in enumerate(variables)}
+    script = Script(", ".join(operand.code for operand in scope.values()))
+    script.add(f"work = {MAX_WORK}")
+    with script.block("try"):
+        script.add(f"return {Emitter(script, zone).value(tree, scope).code}")
+    with script.block(f"except {script.refer(FAILURES)} as error"):
+        script.add(f"raise {script.call(explain, 'error')} from None")
+    return Expression(script.build(), tree, result, frozenset(reads(tree)))

@@ -1,0 +1,102 @@
+"""A checked expression as plain nodes, and what can be told from them without running it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+class ExpressionError(Exception):
+    """A mistake in an expression. The message starts with its line and column."""
+
+    def __init__(self, place: str, cause: str) -> None:
+        super().__init__(f"{place}: {cause}")
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: object
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """Operators too, under CEL's names for them. A method's receiver is the first argument."""
+
+    function: str
+    args: tuple["Node", ...]
+    place: str
+
+
+@dataclass(frozen=True)
+class ListOf:
+    elements: tuple[tuple["Node", bool], ...]
+    """Each with whether it is optional."""
+
+
+@dataclass(frozen=True)
+class MapOf:
+    entries: tuple[tuple["Node", "Node", bool], ...]
+
+
+@dataclass(frozen=True)
+class Bind:
+    name: str
+    value: "Node"
+    body: "Node"
+
+
+@dataclass(frozen=True)
+class Loop:
+    macro: str
+    """all, exists, exists_one or map. A filter is a map with a test."""
+    name: str
+    over: "Node"
+    test: "Node | None"
+    element: "Node | None"
+
+
+Node = Constant | Name | Call | ListOf | MapOf | Bind | Loop
+
+SELECT, HAS, SELECT_OPTIONAL, INDEX, INDEX_OPTIONAL = "_._", "has", "_?._", "_[_]", "_[?_]"
+
+
+def field_access(node: Node) -> tuple[Node, str] | None:
+    """The operand and the field's name, if the node looks up a field that the expression spells out."""
+    match node:
+        case Call(function, (operand, Constant(str(name)))) if function in (
+            SELECT, HAS, SELECT_OPTIONAL, INDEX, INDEX_OPTIONAL,
+        ):  # fmt: skip
+            return operand, name
+    return None
+
+
+def _children(node: Node) -> Iterator[tuple[Node, str | None]]:
+    """Each child, with the name that the node binds for it."""
+    match node:
+        case Call():
+            yield from ((arg, None) for arg in node.args)
+        case ListOf():
+            yield from ((element, None) for element, _ in node.elements)
+        case MapOf():
+            yield from ((part, None) for key, value, _ in node.entries for part in (key, value))
+        case Bind():
+            yield from ((node.value, None), (node.body, node.name))
+        case Loop():
+            yield node.over, None
+            yield from ((part, node.name) for part in (node.test, node.element) if part)
+
+
+def count_nodes(node: Node) -> int:
+    return 1 + sum(count_nodes(child) for child, _ in _children(node))
+
+
+def reads(node: Node) -> set[tuple[str, str | None]]:
+    """(variable, top-level field) for all that is read. The field is None where a variable is used whole."""
+    if isinstance(node, Name):
+        return {(node.name, None)}
+    if (access := field_access(node)) and isinstance(access[0], Name):
+        return {(access[0].name, access[1])}
+    return {read for child, bound in _children(node) for read in reads(child) if read[0] != bound}

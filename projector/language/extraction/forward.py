@@ -1,0 +1,104 @@
+"""A source's `forward`: from its records to the records to publish."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from projector.language.events import Bad, Record
+from projector.language.extraction.loop import Harvest, LoopWriter
+from projector.language.extraction.plan import ForwardPlan, SourcePlan
+from projector.language.extraction.reading import raw_headers
+from projector.language.keys import key_text
+from projector.language.values import BadValue
+
+Headers = list[tuple[str, bytes | None]]
+Published = tuple[int, bytes | None, bytes | None, int, Headers]
+"""(the source record's offset, key, value or None for a tombstone, the record's timestamp, headers)"""
+
+MAX_MESSAGE_BYTES = 990_000
+"""Key, value and headers. With Kafka's own overhead, within the default limits of the client and the broker."""
+MAX_FORWARDED_BYTES = 32 * 1024 * 1024
+"""All that one record is flattened into."""
+_HEADER_OVERHEAD = 10
+
+
+def _key_bytes(key: Any) -> bytes | None:
+    return None if key is None else key_text(key).encode()
+
+
+def _headers(record: Record, stale: frozenset[str]) -> Headers:
+    return [header for header in raw_headers(record) if header[0] not in stale]
+
+
+def _measure(published: Published, before: int) -> int:
+    """The bytes of a record's messages so far, with this one."""
+    _, key, value, _, headers = published
+    size = len(key or b"") + len(value or b"")
+    for name, content in headers:
+        size += len(name.encode()) + len(content or b"") + _HEADER_OVERHEAD
+    if size > MAX_MESSAGE_BYTES:
+        raise BadValue("RecordTooLarge", f"the record to publish is larger than {MAX_MESSAGE_BYTES:,} bytes")
+    if before + size > MAX_FORWARDED_BYTES:
+        raise BadValue("RecordTooLarge", f"the record is flattened into more than {MAX_FORWARDED_BYTES >> 20} MiB")
+    return before + size
+
+
+class _ForwardWriter(LoopWriter):
+    def __init__(self, plan: SourcePlan, forward: ForwardPlan) -> None:
+        steps = [forward.where, forward.key, forward.value]
+        super().__init__(plan, steps, needs_key=False, needs_whole=forward.value is None)
+        self._forward = forward
+        self._can_be_fast &= forward.value is not None or forward.spec.value_format == "JSON"
+
+    def write_event(self) -> None:
+        script, forward = self.script, self._forward
+        if forward.where:
+            script.add(f"if not {self.test(forward.where)}: continue")
+        key = self._key()
+        if forward.value:
+            value = self.evaluate(forward.value).code
+            data = f"None if {value} is None else {script.call(forward.write, value)}"
+        else:
+            self.enter(forward.path)
+            data = "data" if self.fast else script.call(forward.write, self.value.code)
+        self._append(key, script.assign(data))
+
+    def write_tombstone(self) -> None:
+        where, key = self._forward.where, self._forward.key
+        if key and key.needs_value:
+            self.script.add("continue")
+            return
+        if where and not where.needs_value:
+            self.script.add(f"if not {self.test(where)}: continue")
+        self._append(self._key(), "None")
+
+    def write_removal(self) -> None:
+        self.write_tombstone()
+
+    def _key(self) -> str:
+        step = self._forward.key
+        return self.script.assign(self.script.call(_key_bytes, self.evaluate(step).code) if step else "record.key()")
+
+    def _append(self, key: str, value: str) -> None:
+        script = self.script
+        # A schema id in a header describes the bytes that were read, not those that are written.
+        stale = frozenset(["__value_schema_id", *(["__key_schema_id"] if self._forward.key else [])])
+        self.enter(self._forward.path)
+        headers = script.call(_headers, "record", script.refer(stale))
+        published = script.assign(f"offset, {key}, {value}, timestamp, {headers}")
+        script.add(f"size = {script.call(_measure, published, 'size')}", f"events.append({published})")
+
+
+class Forwarder:
+    def __init__(self, plan: SourcePlan, forward: ForwardPlan, ordinal: int) -> None:
+        """`ordinal` counts the earlier forwards between the same two topics."""
+        self.spec = forward.spec
+        self.source_topic, self.topic = plan.spec.topic, forward.spec.topic
+        self.id = f"{self.source_topic}:{self.topic}" + (f":{ordinal}" if ordinal else "")
+        """Names the forward's position, so it does not depend on the forward's logic or its place in the spec."""
+        self._loop = _ForwardWriter(plan, forward).build()
+
+    def apply(self, partition: int, records: Sequence[Record], now: int) -> tuple[list[Published], list[Bad]]:
+        """Nothing of a bad record is published. May raise Halt or SchemaUnavailable."""
+        harvest = Harvest()
+        self._loop(records, partition, now, harvest)
+        return harvest.events, harvest.bad

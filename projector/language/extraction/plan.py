@@ -1,0 +1,153 @@
+"""A source with its expressions compiled, and the mistakes that show only then."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, tzinfo
+from typing import Any
+
+from projector.language.expressions import Expression, ExpressionError, compile_expression
+from projector.language.formats import Reader, SchemaSource, source_reader, value_writer
+from projector.language.order import OrderBy
+from projector.language.times import find_zone
+from projector.language.values import BadValue, dumps
+from projector.spec.base import FieldError
+from projector.spec.parse import Mistake
+from projector.spec.source import Forward, Publication, ReducerKind, Source
+
+VARIABLES = ("value", "key", "headers", "timestamp", "topic", "partition", "offset")
+NUMBER_REDUCERS = ("sum", "avg", "min", "max")
+_BOOLEAN = ("a boolean",)
+_RETRACTIONS = (
+    "needs retractions, which a table does not have: keep the table under its own key and query it through "
+    "spec.indexes, or set mode: Events to treat each change as an event"
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    path: str
+    """Names the step in the message of a bad record."""
+    expression: Expression
+
+    @property
+    def needs_value(self) -> bool:
+        return not self.expression.variables.isdisjoint(("value", "item"))
+
+
+class Compiler:
+    """Collects mistakes and carries on, so that one run shows them all. Nothing that it gave may run if it has any."""
+
+    def __init__(self, schemas: SchemaSource | None) -> None:
+        self.schemas = schemas
+        self.mistakes: list[Mistake] = []
+
+    def refuse(self, path: str, cause: str) -> None:
+        self.mistakes.append(Mistake(f"spec.{path}", cause))
+
+    @contextmanager
+    def at(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except FieldError as error:
+            self.refuse(f"{path}.{error.path}", str(error))
+        except (ExpressionError, BadValue) as error:
+            self.refuse(path, str(error))
+
+    def step(
+        self, path: str, text: str | None, variables: Sequence[str], results: Sequence[str] = (), zone: tzinfo = UTC
+    ) -> Step | None:
+        if text is not None:
+            with self.at(path):
+                expression = compile_expression(text, variables, zone)
+                if results and expression.result not in (None, *results):
+                    self.refuse(path, f"expected {' or '.join(results)}, but this gives {expression.result}")
+                return Step(path, expression)
+        return None
+
+    def writer(self, path: str, publication: Publication) -> Callable[[Any], bytes]:
+        with self.at(path):
+            return value_writer(publication, self.schemas)
+        return dumps
+
+
+@dataclass(frozen=True)
+class FieldPlan:
+    kind: ReducerKind
+    when: Step | None
+    input: Step | None
+
+
+@dataclass(frozen=True)
+class ForwardPlan:
+    path: str
+    spec: Forward
+    where: Step | None
+    key: Step | None
+    value: Step | None
+    write: Callable[[Any], bytes]
+
+
+class SourcePlan:
+    def __init__(self, index: int, source: Source, compiler: Compiler) -> None:
+        self.index, self.spec, self.path = index, source, f"sources[{index}]"
+        self._compiler = compiler
+        self.zone: tzinfo = UTC
+        with compiler.at(f"{self.path}.timeZone"):
+            self.zone = find_zone(source.time_zone)
+        self.reader: Reader | None = None
+        with compiler.at(self.path):
+            self.reader = source_reader(source, compiler.schemas)
+
+        self.flatten = compiler.step(f"{self.path}.flatten", source.flatten, VARIABLES, ["a list"], self.zone)
+        self.where = self._step("where", source.where, _BOOLEAN)
+        self.set = {name: step for name, text in source.set.items() if (step := self._step(f"set.{name}", text))}
+        self.forwards = [self._forward(f"forward[{n}]", forward) for n, forward in enumerate(source.forward)]
+        self.key = self._step("key", source.key)
+        self.time = self._step("time", source.time, ("a text", "a number"))
+        self.dedupe = self._step("dedupe.by", source.dedupe.by if source.dedupe else None)
+        self.delete_when = self._step("deleteWhen", source.delete_when, _BOOLEAN)
+        self.fields = [self._field(name) for name in sorted(source.fields)]
+        if source.store and source.is_table:
+            self._check_table()
+
+    @property
+    def order_by(self) -> OrderBy:
+        return self.spec.order_by or ("Offset" if self.time is None and self._keeps_key else "Time")
+
+    @property
+    def _keeps_key(self) -> bool:
+        return self.key is None or self.key.expression.variables - {"topic"} == {"key"}
+
+    def _step(self, name: str, text: str | None, results: Sequence[str] = ()) -> Step | None:
+        variables = (*VARIABLES, "item") if self.spec.flatten else VARIABLES
+        return self._compiler.step(f"{self.path}.{name}", text, variables, results, self.zone)
+
+    def _forward(self, name: str, forward: Forward) -> ForwardPlan:
+        return ForwardPlan(
+            f"{self.path}.{name}",
+            forward,
+            self._step(f"{name}.where", forward.where, _BOOLEAN),
+            self._step(f"{name}.key", forward.key),
+            self._step(f"{name}.value", forward.value),
+            self._compiler.writer(f"{self.path}.{name}", forward),
+        )
+
+    def _field(self, name: str) -> FieldPlan:
+        reducer = self.spec.fields[name]
+        results = ["a number"] if reducer.kind in NUMBER_REDUCERS else []
+        return FieldPlan(
+            reducer.kind,
+            self._step(f"fields.{name}.when", reducer.when, _BOOLEAN),
+            self._step(f"fields.{name}.{reducer.kind}", reducer.expression, results),
+        )
+
+    def _check_table(self) -> None:
+        refuse = self._compiler.refuse
+        if not self._keeps_key:
+            refuse(f"{self.path}.key", f"re-keying {_RETRACTIONS}")
+        if self.spec.flatten:
+            refuse(f"{self.path}.flatten", f"flatten {_RETRACTIONS}")
+        for name, reducer in self.spec.fields.items():
+            if reducer.kind != "latest":
+                refuse(f"{self.path}.fields.{name}", f"{reducer.kind} {_RETRACTIONS}")

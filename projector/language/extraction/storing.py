@@ -1,0 +1,157 @@
+"""Writes the end of a storing source's loop: key, time, dedupe id, delete and the reducers' inputs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+
+from projector.language.events import DELETE, MAX_KEY_BYTES, MAX_RECORD_BYTES, MAX_ROW_BYTES
+from projector.language.expressions.objects import FAILURES, Missing
+from projector.language.extraction import inputs
+from projector.language.extraction.loop import LoopWriter
+from projector.language.extraction.plan import NUMBER_REDUCERS, FieldPlan, SourcePlan, Step
+from projector.language.keys import key_text, key_too_long
+from projector.language.times import MIN_TIME, parse_time
+from projector.language.values import CONTEXT
+
+_NO_TIMESTAMP = -1
+_BRACE, _LINE_FEED, _CARRIAGE_RETURN = b"{\n\r"
+
+
+class StoringWriter(LoopWriter):
+    def __init__(self, plan: SourcePlan, needs_time: bool) -> None:
+        """`needs_time`: whether windows or a ttl make a record without any time unusable."""
+        steps = [plan.key, plan.time, plan.dedupe, plan.delete_when]
+        steps += [step for field in plan.fields for step in (field.when, field.input)]
+        super().__init__(plan, steps, needs_key=plan.key is None, needs_whole=not plan.fields)
+        self._needs_time = needs_time
+
+    def write_event(self) -> None:
+        script, plan = self.script, self.plan
+        self._write_key()
+        self._write_time(plan.time)
+        id_ = script.assign(script.call(inputs.dedupe_id, self.evaluate(plan.dedupe).code)) if plan.dedupe else "None"
+        if plan.delete_when:
+            with self._unless_missing(), script.block(f"if {self.test(plan.delete_when)}"):
+                self._append(str(DELETE), id_)
+                script.add("continue")
+        self._append(self._reducer_inputs() if plan.fields else self._whole_value(), id_)
+
+    def write_tombstone(self) -> None:
+        key, time = self.plan.key, self.plan.time
+        if key and key.needs_value:
+            self.script.add("out.ignore('TombstoneWithoutKey', offset)")
+            return
+        self._write_key()
+        self._write_time(None if time and time.needs_value else time)
+        self._append(str(DELETE), "None")
+
+    def write_removal(self) -> None:
+        """The row must go even if `where` is what keeps `set` and `time` from failing on this record."""
+        script, time, scope = self.script, self.plan.time, dict(self.scope)
+        self._write_key()
+        if time:
+            read = time.expression.fields_of("value")
+            needed = {name: step for name, step in self.plan.set.items() if read & {None, name, name.partition(".")[0]}}
+            with script.block("try"):
+                self.reshape(needed)
+                self._write_time(time)
+            with script.block(f"except {script.refer(FAILURES)}"):
+                self._write_time(None)
+        else:
+            self._write_time(None)
+        self._append(str(DELETE), "None")
+        self.scope = scope
+
+    @contextmanager
+    def _unless_missing(self) -> Iterator[None]:
+        with self.script.block("try"):
+            yield
+        self.script.add(f"except {self.script.refer(Missing)}: pass")
+
+    def _write_key(self) -> None:
+        script = self.script
+        if self.plan.key is None and self.fast:
+            script.add("row_key = record_key")
+        else:
+            self.enter(f"{self.plan.path}.key")
+            key = self.evaluate(self.plan.key).code if self.plan.key else "key"
+            script.add(f"row_key = ({key} if type({key}) is str else {script.call(key_text, key)}).encode()")
+        script.add(f"if len(row_key) > {MAX_KEY_BYTES}: raise {script.call(key_too_long)}")
+
+    def _write_time(self, step: Step | None) -> None:
+        script = self.script
+        self.enter(f"{self.plan.path}.time")
+        if step:
+            result = self.emitter.emit(step.expression.tree, self.scope)
+            read = script.call(
+                inputs.event_time if result.foreign else parse_time, "time", script.refer(self.plan.zone)
+            )
+            script.add(f"time = {result.code}", f"if type(time) is not int or time < {MIN_TIME}: time = {read}")
+        else:
+            script.add("time = timestamp")
+            if self._needs_time:
+                script.add(f"if time == {_NO_TIMESTAMP}: raise {script.call(inputs.no_timestamp)}")
+        script.add(f"if time > now and time - now > {inputs.MAX_TIME_AHEAD}: raise {script.call(inputs.future_time)}")
+
+    def _whole_value(self) -> str:
+        script = self.script
+        if not self.fast:
+            self.enter(self.plan.path)
+            return script.assign(script.call(inputs.whole_input, self.value.code, self.kept))
+        untidy = f"data[0] != {_BRACE} or {_LINE_FEED} in data or {_CARRIAGE_RETURN} in data"
+        script.add(f"if {untidy}: data = {script.call(inputs.on_one_line, 'data')}")
+        script.add(f"if len(data) > {MAX_ROW_BYTES}: raise {script.call(inputs.row_too_large)}")
+        return "data"
+
+    def _reducer_inputs(self) -> str:
+        script, fields = self.script, self.plan.fields
+        entries = [self._reducer_input(field) for field in fields]
+        sizes = [
+            f"len({entry} or ())"
+            for entry, field in zip(entries, fields, strict=True)
+            if field.input and field.kind not in NUMBER_REDUCERS
+        ]
+        self.enter(self.plan.path)
+        if sizes:
+            script.add(
+                f"if {' + '.join(sizes)} > {inputs.MAX_INPUT_BYTES}: raise {script.call(inputs.record_too_large)}"
+            )
+        return f"({', '.join(entries)},)"
+
+    def _reducer_input(self, field: FieldPlan) -> str:
+        script = self.script
+        if not field.when and not field.input:
+            return "True"
+        entry = script.assign("None")
+        with self._unless_missing(), script.block(f"if {self.test(field.when) if field.when else True}"):
+            if field.input is None:
+                script.add(f"{entry} = True")
+            elif field.kind in NUMBER_REDUCERS:
+                self._write_number(entry, self.evaluate(field.input).code)
+            else:
+                convert = inputs.member_input if field.kind in ("countDistinct", "distinct") else inputs.json_input
+                script.add(f"{entry} = {script.call(convert, self.evaluate(field.input).code)}")
+        return entry
+
+    def _write_number(self, entry: str, number: str) -> None:
+        """`number_input`, with its two common cases written out."""
+        script = self.script
+        general = f"{entry} = {script.call(inputs.number_input, number)}"
+        with script.block(f"if type({number}) is {script.refer(Decimal)}"):
+            script.add(
+                f"{entry} = {number}.__str__()", f"if len({entry}) > {CONTEXT.prec} or 'E' in {entry}: {general}"
+            )
+        script.add(
+            f"elif type({number}) is int and {inputs.MIN_INT} <= {number} <= {inputs.MAX_INT}: {entry} = {number}"
+        )
+        script.add(f"else: {general}")
+
+    def _append(self, entries: str, id_: str) -> None:
+        script, plan = self.script, self.plan
+        timestamp = "timestamp" if plan.time else "None"
+        script.add(f"events.append((offset, row_key, time, {plan.index}, {entries}, {timestamp}, {id_}))")
+        if plan.flatten:
+            script.add(f"size += len({script.call(inputs.pack, 'events[-1]')})")
+            script.add(
+                f"if size > {MAX_RECORD_BYTES - inputs.LIST_HEADER_BYTES}: raise {script.call(inputs.record_too_large)}"
+            )

@@ -1,0 +1,80 @@
+"""A spec, compiled: all that route, reduce and publishing need in order to know what a projection means."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from projector.language.events import Extracted, Record
+from projector.language.extraction.forward import Forwarder
+from projector.language.extraction.plan import Compiler, SourcePlan, Step
+from projector.language.extraction.topic import TopicExtractor
+from projector.language.fold import Fold
+from projector.language.formats import SchemaSource
+from projector.language.times import format_time
+from projector.language.values import loads
+from projector.spec.parse import InvalidSpec
+from projector.spec.resource import Output, Spec
+
+
+class OutputEncoder:
+    def __init__(self, path: str, output: Output, windowed: bool, compiler: Compiler) -> None:
+        self.spec = output
+        variables = ("value", "key", "window") if windowed else ("value", "key")
+        self._value = compiler.step(f"{path}.value", output.value, variables)
+        self._write = compiler.writer(path, output)
+
+    def encode(self, key: str, row: bytes, window: tuple[int, int] | None) -> bytes:
+        """Raises BadValue or SchemaUnavailable."""
+        if self._value is None:
+            return row if self.spec.value_format == "JSON" else self._write(loads(row))
+        bounds = [{"start": format_time(window[0]), "end": format_time(window[1])}] if window else []
+        return self._write(self._value.expression.function(loads(row), key, *bounds))
+
+
+class Program:
+    """Holds no state, so threads can share one."""
+
+    def __init__(
+        self, spec: Spec, plans: Sequence[SourcePlan], computed: Mapping[str, Step], outputs: list[OutputEncoder]
+    ) -> None:
+        self.spec, self.outputs = spec, outputs
+        storing = [plan for plan in plans if plan.spec.store]
+        self.stored_topics = list(dict.fromkeys(plan.spec.topic for plan in storing))
+        self._extractors = {
+            topic: TopicExtractor(spec, [plan for plan in storing if plan.spec.topic == topic])
+            for topic in self.stored_topics
+        }
+        functions = {name: step.expression.function for name, step in computed.items()}
+        self.fold = Fold(spec, [plan.order_by for plan in plans], functions)
+        self.forwards: list[Forwarder] = []
+        earlier = Counter[tuple[str, str]]()
+        for plan in plans:
+            for forward in plan.forwards:
+                pair = plan.spec.topic, forward.spec.topic
+                self.forwards.append(Forwarder(plan, forward, earlier[pair]))
+                earlier[pair] += 1
+
+    def extract(self, topic: str, partition: int, records: Sequence[Record], now: int) -> Extracted:
+        """The events of consecutive records of one of `stored_topics`. May raise Halt or SchemaUnavailable.
+
+        An event may be left out for a later one of the same call that is sure to replace it. Apart from that, what a
+        record gives does not depend on the records beside it.
+        """
+        return self._extractors[topic].extract(partition, records, now)
+
+
+def compile_program(spec: Spec, schemas: SchemaSource | None = None) -> Program:
+    """Raises InvalidSpec with every mistake that can be known offline."""
+    compiler = Compiler(schemas)
+    plans = [SourcePlan(index, source, compiler) for index, source in enumerate(spec.sources)]
+    computed = {
+        name: step
+        for name, text in spec.computed.items()
+        if (step := compiler.step(f"computed.{name}", text, ["value"]))
+    }
+    outputs = [
+        OutputEncoder(f"outputs[{index}]", output, spec.window is not None, compiler)
+        for index, output in enumerate(spec.outputs)
+    ]
+    if compiler.mistakes:
+        raise InvalidSpec(compiler.mistakes)
+    return Program(spec, plans, computed, outputs)
