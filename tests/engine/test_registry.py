@@ -134,6 +134,8 @@ def test_protobuf_text_from_a_registry_is_compiled(registry, schemas):
     read = reader(schemas, valueFormat="Protobuf").read
     assert read(record(data))[1] == LINE
     assert "names a message" in bad(read, record(framed(shop, b"\2\4"))).message
+    wrapper = registry.add("t-value", 'import public "m.proto";', "PROTOBUF", [("m.proto", "money", 1)])
+    assert read(record(framed(wrapper, b"\0\x08\5")))[1] == {"cents": 5}
 
 
 def test_the_registrys_own_compilation_is_preferred(registry, schemas):

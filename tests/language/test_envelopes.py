@@ -74,6 +74,10 @@ def test_a_value_without_a_schema_is_taken_as_it_is(value):
     assert connect(plain(value))[1] == value
 
 
+def test_a_byte_order_mark_does_not_hide_the_envelope():
+    assert connect(b"\xef\xbb\xbf" + wrapped(DATE, 0))[1] == "1970-01-01"
+
+
 @pytest.mark.parametrize("data", [None, b"null", wrapped(None, None), wrapped(struct(), None)])
 def test_a_null_payload_is_a_tombstone(data):
     assert connect(data)[1] is debezium(data)[1] is TOMBSTONE

@@ -138,6 +138,21 @@ def test_hostile_data_is_a_bad_record(data, cause):
     assert bad(read, data).cause == cause
 
 
+WIDE = (
+    "syntax = 'proto3'; message W { repeated W all = 1; " + "".join(f"string f{n} = {n};" for n in range(2, 999)) + "}"
+)
+
+
+def test_empty_wide_messages_are_refused_before_they_are_parsed():
+    # The parser would refuse the last field, which is not UTF-8, as InvalidProtobuf.
+    assert bad(read, b"\x0a\0" * 50_000 + b"\x12\1\xff", WIDE).cause == "TooLarge"
+
+
+def test_a_long_value_with_few_messages_is_read():
+    inner = message_class(WIDE, "W")(f2="x" * 100_000)
+    assert read(type(inner)(all=[inner]).SerializeToString(), WIDE)["all"][0]["f2"] == "x" * 100_000
+
+
 def test_damaged_data_gives_json_or_a_bad_record():
     whole = ParseDict(GIVEN, order()).SerializeToString(deterministic=True)
     reading, chance, readable = reader(valueFormat="Protobuf", valueSchema=ORDER), random.Random(1), 0

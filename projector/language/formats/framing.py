@@ -22,9 +22,16 @@ def frame(schema_id: int, payload: bytes) -> bytes:
     return b"\0" + schema_id.to_bytes(4) + payload
 
 
+def raw_headers(record: Record) -> list[tuple[str, bytes | None]]:
+    try:
+        return record.headers() or []
+    except (UnicodeError, SystemError):  # The client decodes the names, and reports a failure as either.
+        raise BadValue("InvalidHeader", "a header's name is not UTF-8") from None
+
+
 def schema_header(record: Record, side: Side) -> bytes | None:
     """The last one counts, as in Java: a record that was passed on may still carry an earlier one."""
-    for name, content in reversed(record.headers() or ()):
+    for name, content in reversed(raw_headers(record)):
         if name == _HEADERS[side]:
             return content
     return None

@@ -77,11 +77,15 @@ class ProtoFile:
     """One schema with all that it imports, in a pool of its own, since its versions share their names."""
 
     def __init__(self, schema: str, references: Iterable[tuple[str, str]] = ()) -> None:
-        files = dict(_google_files())
-        for name, text in (*references, (_MAIN, schema)):
+        files, texts = dict(_google_files()), dict((*references, (_MAIN, schema)))
+        for name, text in texts.items():
             files[name] = _load(name, text, files)
-        self._file = files[_MAIN]
-        self._from_text = not _BASE64.fullmatch(schema)
+        self._file = file = files[_MAIN]
+        if not file.message_type and len(file.public_dependency) == 1:
+            # A file that only re-exports another stands for it, as in Confluent's Java serializer.
+            exported = dict(enumerate(file.dependency)).get(file.public_dependency[0], _MAIN)
+            self._file = files.get(exported, file)
+        self._from_text = not _BASE64.fullmatch(texts.get(self._file.name, ""))
         self._pool = DescriptorPool()
         try:
             self._add(_MAIN, files)

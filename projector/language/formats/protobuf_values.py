@@ -10,6 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from projector.language.formats import logical
 from projector.language.formats.logical import MAX_PARTS, NANOS, too_many_parts
+from projector.language.formats.protobuf_size import check_size, harmless_length
 from projector.language.values import MAX_DEPTH, BadValue, too_deep
 
 Convert = Callable[[Any], Any]
@@ -70,11 +71,14 @@ Read = Callable[[Any, _Walk, int], Any]
 
 class MessageReader:
     def __init__(self, descriptor: Descriptor) -> None:
-        self._class = GetMessageClass(descriptor)
+        self._descriptor, self._class = descriptor, GetMessageClass(descriptor)
+        self._harmless_length = harmless_length(descriptor)
         self._plans: dict[Descriptor, list[tuple[str, bool, Read]]] = {}
 
     def read(self, data: bytes) -> Any:
         try:
+            if len(data) > self._harmless_length:
+                check_size(self._descriptor, data)
             message = self._class.FromString(data)
             if not self._class.IsInitialized(message):
                 raise BadValue("InvalidProtobuf", "the Protobuf message lacks a required field")

@@ -1,5 +1,6 @@
 """From a source's settings to the reader of its records."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from typing import Any
 
@@ -79,7 +80,7 @@ def _decoder(
         raise FieldError(f"{side}Schema", str(error)) from None
     if format_ == "JSON":
         read_json = read_connect_json if enveloped else _read_json
-        return lambda data, _: read_json(unframe_json(data))
+        return lambda data, _: read_json(unframe_json(data).removeprefix(BOM_UTF8))
     read = READERS[format_]
     return lambda data, _: read(data)
 
