@@ -4,8 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from projector.spec.base import Duration, Expression, FieldError, FieldName, Model, TopicName
+from projector.spec.base import Duration, Expression, FieldError, FieldName, Model, TopicName, rules
 from projector.spec.connections import Http, Kafka, Redis, SchemaRegistry
+from projector.spec.pod import DefaultRedis, PodTemplate
 from projector.spec.source import Publication, Source
 
 GROUP = "eventprojection.dev"
@@ -18,6 +19,8 @@ MAX_WINDOWS_PER_EVENT = 100
 
 
 class Window(Model):
+    model_config = rules(("!self.size.startsWith('0')", "size must be more than zero"))
+
     size: Duration = Field(gt=0)
     """The length of a window. Windows are aligned to the epoch; the start is included, the end is not."""
     step: Duration | None = Field(None, gt=0)
@@ -51,12 +54,26 @@ class DeadLetter(Model):
 
 
 class Spec(Model):
+    model_config = rules(
+        ("!self.commitInterval.startsWith('0')", "commitInterval must be more than zero"),
+        (
+            "has(self.window) || !has(self.outputs) || self.outputs.all(output, output.emit != 'Closed')",
+            "an output with emit: Closed needs a window",
+        ),
+        (
+            "!has(self.outputs) || self.outputs.all(to, self.sources.all(source, source.topic != to.topic))",
+            "an output's topic is also a source, so the projection would feed itself",
+        ),
+    )
+
     kafka: Kafka
     """The Kafka cluster that holds the sources and the projection's own topics."""
     schema_registry: SchemaRegistry | None = None
     """The registry for framed Avro and Protobuf. An outage is waited out."""
     redis: Redis | None = None
     """The Redis that holds the rows. Omitted: one is run for this projection."""
+    default_redis: DefaultRedis = DefaultRedis()
+    """The size of the Redis that the operator runs when `redis` is omitted."""
     sources: list[Source] = Field(min_length=1, max_length=16)
     """The topics to read. Sources that give the same key write the same row."""
     computed: dict[FieldName, Expression] = Field({}, max_length=128)
@@ -77,6 +94,11 @@ class Spec(Model):
     """What to do when a source has lost unread records or was re-created."""
     revision: str | None = Field(None, pattern=LABEL_PATTERN, max_length=32)
     """Names the revision by hand. A new name forces a rebuild. Default: a hash of what decides the rows."""
+    accept_history_loss: str | None = Field(None, pattern=LABEL_PATTERN, max_length=32)
+    """The name of a new revision that may take over although the sources have lost records that the serving one
+    has read."""
+    revision_history_limit: int = Field(1, ge=0, le=16)
+    """How many replaced revisions keep their changelog, so that going back to one resumes from it."""
     shards: int = Field(8, ge=1, le=256)
     """Units of state and parallelism, independent of the sources' partitions."""
     replicas: int = Field(1, ge=0, le=256)
@@ -87,6 +109,14 @@ class Spec(Model):
     """Stops reading and keeps answering."""
     http: Http = Http()
     """Protects the query endpoint."""
+    deletion_policy: Literal["Retain", "Delete"] = "Retain"
+    """Whether the projection's own topics, groups and Redis keys go with the resource. Sources and outputs stay."""
+    pod_template: PodTemplate = PodTemplate()
+    """Resources, scheduling, labels and annotations for the pods."""
+
+    @property
+    def publishes(self) -> bool:
+        return bool(self.outputs) or any(source.forward for source in self.sources)
 
     @model_validator(mode="after")
     def _each_field_has_one_owner(self) -> Self:

@@ -1,23 +1,68 @@
-"""A revision's name: a hash of the fields that decide the rows."""
+"""A revision's name: a hash of the fields that decide the rows. And what may change under one name."""
 
 import hashlib
 import json
 from typing import Any
 
-from projector.spec.resource import Spec
+from projector.spec.parse import InvalidSpec, Mistake
+from projector.spec.resource import Spec, Window
+from projector.spec.source import Source
 
 _DECIDING: dict[str, Any] = {"sources": True, "computed": True, "window": True, "ttl": True, "shards": True}
 
 
-def logic_hash(spec: Spec) -> str:
-    """Defaults are left out, so neither a new optional field nor the API server's defaulting changes it."""
+def deciding_fields(spec: Spec) -> bytes:
+    """As JSON. Defaults are left out, so neither a new optional field nor the API server's defaulting changes it."""
     data = spec.model_dump(
         by_alias=True, include=_DECIDING, exclude={"sources": {"__all__": {"forward"}}}, exclude_defaults=True
     )
     if data.get("window", {}).get("grace") == "1m":  # Pydantic compares milliseconds with the default's text.
         del data["window"]["grace"]
-    return hashlib.sha256(json.dumps(data, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:10]
+    return json.dumps(data, sort_keys=True, separators=(",", ":")).encode()
+
+
+def with_deciding_fields(spec: Spec, deciding: bytes) -> Spec:
+    """The spec that had these fields, as far as `check_in_place` looks at it."""
+    data = json.loads(deciding)
+    sources = [Source.model_validate(source) for source in data["sources"] if source.get("store", True)]
+    window = Window.model_validate(data["window"]) if "window" in data else None
+    shards = data.get("shards", Spec.model_fields["shards"].default)
+    return spec.model_copy(update={"sources": sources, "window": window, "shards": shards})
+
+
+def logic_hash(spec: Spec) -> str:
+    return hashlib.sha256(deciding_fields(spec)).hexdigest()[:10]
 
 
 def revision_name(spec: Spec) -> str:
     return spec.revision or logic_hash(spec)
+
+
+def check_in_place(old: Spec, new: Spec) -> None:
+    """Raises InvalidSpec if rows that `old` built cannot be carried on by `new`."""
+    changed = [name for name in ("window", "shards") if getattr(old, name) != getattr(new, name)]
+    before = [source for source in old.sources if source.store]
+    kinds = {name: kind for source in before for name, (kind, _) in _kinds(source).items()}
+    for index, source in enumerate(new.sources):
+        if not source.store:
+            continue
+        keys = [_keying(other) for other in before if other.topic == source.topic]
+        if keys and _keying(source) not in keys:
+            changed.append(f"sources[{index}].key")
+        for name, (kind, path) in _kinds(source).items():
+            if kinds.get(name, kind) != kind or (name is None) != (None in kinds):
+                changed.append(f"sources[{index}].{path}")
+    if changed:
+        cause = f"cannot change in revision {revision_name(new)}; remove spec.revision or give it a new name to rebuild"
+        raise InvalidSpec(Mistake(f"spec.{path}", cause) for path in changed)
+
+
+def _keying(source: Source) -> tuple[str | None, ...]:
+    return source.key or "key", source.key_format, source.envelope
+
+
+def _kinds(source: Source) -> dict[str | None, tuple[str, str]]:
+    """The reducer kind and path of each field. The name None stands for a row that is the whole value."""
+    if not source.fields:
+        return {source.as_: ("whole value", "as" if source.as_ else "fields")}
+    return {name: (reducer.kind, f"fields.{name}") for name, reducer in source.fields.items()}

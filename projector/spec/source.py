@@ -83,6 +83,8 @@ class Dedupe(Model):
 class Publication(Model):
     """What a forward and an output share."""
 
+    model_config = rules(("has(self.schema) == (self.valueFormat == 'Avro')", "schema goes with valueFormat: Avro"))
+
     topic: TopicName
     """The topic to publish to. It is waited for if it does not exist."""
     value: Expression | None = None
@@ -116,6 +118,11 @@ _RFC_3339 = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+
 
 
 class Source(Model):
+    model_config = rules(
+        ("!has(self.__as__) || !has(self.fields) || size(self.fields) == 0", "as cannot go with fields"),
+        ("self.store || has(self.forward) && size(self.forward) > 0", "a source that stores nothing needs a forward"),
+    )
+
     topic: TopicName
     """The topic to read, with read_committed. It is waited for if it does not exist."""
     start_from: Annotated[

@@ -1,0 +1,1469 @@
+# Generated from projector/spec by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: eventprojections.eventprojection.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+spec:
+  group: eventprojection.dev
+  names:
+    kind: EventProjection
+    listKind: EventProjectionList
+    plural: eventprojections
+    singular: eventprojection
+    shortNames:
+    - evp
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Reconciling")].reason
+    - name: Rows
+      type: integer
+      jsonPath: .status.rows
+    - name: Lag
+      type: integer
+      jsonPath: .status.lag
+    - name: Bad
+      type: integer
+      jsonPath: .status.badRecords
+    - name: Revision
+      type: string
+      jsonPath: .status.servingRevision
+    - name: Building
+      type: string
+      jsonPath: .status.buildingRevision
+      priority: 1
+    - name: URL
+      type: string
+      jsonPath: .status.url
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Reconciling")].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Reduces Kafka topics into rows in Redis, exactly once, and serves them over HTTP.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              kafka:
+                properties:
+                  bootstrapServers:
+                    description: Brokers as host:port, separated by commas.
+                    maxLength: 2048
+                    pattern: ^(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(:[0-9]{1,5})?( *, *(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(:[0-9]{1,5})?)*$
+                    type: string
+                  prefix:
+                    maxLength: 160
+                    pattern: ^[A-Za-z0-9._-]+$
+                    type: string
+                    description: 'Starts the names of the projection''s topics, groups and transactional ids. Default: `<namespace>.<name>.`'
+                  tls:
+                    properties:
+                      ca:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: 'PEM certificates to trust. Default: the system''s.'
+                      cert:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: PEM client certificate, for mutual TLS.
+                      key:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: PEM private key of the client certificate.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: cert and key go together
+                      rule: has(self.cert) == has(self.key)
+                    description: Connects with TLS. `{}` trusts the system's certificates.
+                  sasl:
+                    properties:
+                      mechanism:
+                        description: The SASL mechanism.
+                        enum:
+                        - PLAIN
+                        - SCRAM-SHA-256
+                        - SCRAM-SHA-512
+                        - OAUTHBEARER
+                        type: string
+                      username:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: For PLAIN and SCRAM.
+                      password:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: For PLAIN and SCRAM.
+                      tokenUrl:
+                        maxLength: 2048
+                        pattern: ^https?://
+                        type: string
+                        description: 'For OAUTHBEARER: the token endpoint of the client credentials grant.'
+                      clientId:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: For OAUTHBEARER.
+                      clientSecret:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: For OAUTHBEARER.
+                      scope:
+                        type: string
+                        description: 'For OAUTHBEARER: the scope to ask for.'
+                    required:
+                    - mechanism
+                    type: object
+                    x-kubernetes-validations:
+                    - message: this mechanism needs username and password
+                      rule: self.mechanism == 'OAUTHBEARER' || has(self.username) && has(self.password)
+                    - message: OAUTHBEARER needs tokenUrl, clientId and clientSecret
+                      rule: self.mechanism != 'OAUTHBEARER' || has(self.tokenUrl) && has(self.clientId) && has(self.clientSecret)
+                    description: Authenticates with SASL.
+                  consumer:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: librdkafka settings for consumers. One that could break a guarantee or load a file is refused.
+                    type: object
+                  producer:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: librdkafka settings for producers. One that could break a guarantee or load a file is refused.
+                    type: object
+                  internalTopics:
+                    properties:
+                      create:
+                        default: true
+                        description: False where topics are made by others; `projector plan` lists them.
+                        type: boolean
+                      replicationFactor:
+                        maximum: 32767
+                        minimum: 1
+                        type: integer
+                        description: 'Default: the broker''s.'
+                      config:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Further topic settings for the topics that are created. Those that keep the data safe
+                          cannot be overridden.
+                        type: object
+                    type: object
+                    description: How the projection's own topics are made.
+                required:
+                - bootstrapServers
+                type: object
+                description: The Kafka cluster that holds the sources and the projection's own topics.
+              schemaRegistry:
+                properties:
+                  url:
+                    description: The registry's base URL. Plain text, `{value}` or `{secretKeyRef}`.
+                    x-kubernetes-preserve-unknown-fields: true
+                  username:
+                    properties:
+                      value:
+                        type: string
+                        description: The text itself.
+                      secretKeyRef:
+                        properties:
+                          name:
+                            description: A Secret in the projection's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            description: A key of that Secret.
+                            maxLength: 253
+                            pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Where to read the text.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either value or secretKeyRef
+                      rule: has(self.value) != has(self.secretKeyRef)
+                    description: For basic authentication.
+                  password:
+                    properties:
+                      value:
+                        type: string
+                        description: The text itself.
+                      secretKeyRef:
+                        properties:
+                          name:
+                            description: A Secret in the projection's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            description: A key of that Secret.
+                            maxLength: 253
+                            pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Where to read the text.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either value or secretKeyRef
+                      rule: has(self.value) != has(self.secretKeyRef)
+                    description: For basic authentication.
+                  tls:
+                    properties:
+                      ca:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: 'PEM certificates to trust. Default: the system''s.'
+                      cert:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: PEM client certificate, for mutual TLS.
+                      key:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: PEM private key of the client certificate.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: cert and key go together
+                      rule: has(self.cert) == has(self.key)
+                    description: Certificates for an https URL.
+                required:
+                - url
+                type: object
+                description: The registry for framed Avro and Protobuf. An outage is waited out.
+              redis:
+                properties:
+                  url:
+                    description: '`redis://[user:password@]host[:port][/db]`, `redis+sentinel://host:port,host:port/master[/db]`
+                      or `redis+cluster://host:port,host:port`; with `rediss` for TLS. Plain text, `{value}` or `{secretKeyRef}`.'
+                    x-kubernetes-preserve-unknown-fields: true
+                  username:
+                    properties:
+                      value:
+                        type: string
+                        description: The text itself.
+                      secretKeyRef:
+                        properties:
+                          name:
+                            description: A Secret in the projection's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            description: A key of that Secret.
+                            maxLength: 253
+                            pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Where to read the text.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either value or secretKeyRef
+                      rule: has(self.value) != has(self.secretKeyRef)
+                    description: The ACL user, in place of one in the URL.
+                  password:
+                    properties:
+                      value:
+                        type: string
+                        description: The text itself.
+                      secretKeyRef:
+                        properties:
+                          name:
+                            description: A Secret in the projection's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            description: A key of that Secret.
+                            maxLength: 253
+                            pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Where to read the text.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either value or secretKeyRef
+                      rule: has(self.value) != has(self.secretKeyRef)
+                    description: The password, in place of one in the URL.
+                  tls:
+                    properties:
+                      ca:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: 'PEM certificates to trust. Default: the system''s.'
+                      cert:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: PEM client certificate, for mutual TLS.
+                      key:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: PEM private key of the client certificate.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: cert and key go together
+                      rule: has(self.cert) == has(self.key)
+                    description: Certificates for TLS.
+                  sentinelPassword:
+                    properties:
+                      value:
+                        type: string
+                        description: The text itself.
+                      secretKeyRef:
+                        properties:
+                          name:
+                            description: A Secret in the projection's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            description: A key of that Secret.
+                            maxLength: 253
+                            pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Where to read the text.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either value or secretKeyRef
+                      rule: has(self.value) != has(self.secretKeyRef)
+                    description: The password of the Sentinels themselves, if they ask for one.
+                required:
+                - url
+                type: object
+                description: 'The Redis that holds the rows. Omitted: one is run for this projection.'
+              defaultRedis:
+                properties:
+                  memory:
+                    default: 512Mi
+                    description: The most that the rows and indexes may take, in `Mi` or `Gi`. A rebuild holds two revisions
+                      at once.
+                    maxLength: 8
+                    pattern: ^[1-9][0-9]{0,5}(Mi|Gi)$
+                    type: string
+                type: object
+                description: The size of the Redis that the operator runs when `redis` is omitted.
+              sources:
+                description: The topics to read. Sources that give the same key write the same row.
+                items:
+                  properties:
+                    topic:
+                      description: The topic to read, with read_committed. It is waited for if it does not exist.
+                      maxLength: 249
+                      pattern: ^\.*[A-Za-z0-9_-][A-Za-z0-9._-]*$
+                      type: string
+                    startFrom:
+                      default: Earliest
+                      description: '`Earliest`, `Latest` or an RFC 3339 time. Resolved once for a revision. Added partitions
+                        are read whole.'
+                      maxLength: 40
+                      pattern: ^(Earliest|Latest|[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?([Zz]|[+-][0-9]{2}:[0-9]{2}))$
+                      type: string
+                    keyFormat:
+                      default: String
+                      description: How record keys are written.
+                      enum:
+                      - String
+                      - JSON
+                      - Bytes
+                      - Int32
+                      - Int64
+                      - Double
+                      - Avro
+                      - Protobuf
+                      type: string
+                    valueFormat:
+                      default: JSON
+                      description: How record values are written.
+                      enum:
+                      - String
+                      - JSON
+                      - Bytes
+                      - Int32
+                      - Int64
+                      - Double
+                      - Avro
+                      - Protobuf
+                      type: string
+                    keySchema:
+                      maxLength: 262144
+                      minLength: 1
+                      type: string
+                      description: The Avro schema or .proto text of keys that carry no Schema Registry framing.
+                    valueSchema:
+                      maxLength: 262144
+                      minLength: 1
+                      type: string
+                      description: The Avro schema or .proto text of values that carry no Schema Registry framing.
+                    keyMessage:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                      description: Which message of a .proto `keySchema` the keys are, if it has several.
+                    valueMessage:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                      description: Which message of a .proto `valueSchema` the values are, if it has several.
+                    envelope:
+                      enum:
+                      - Connect
+                      - Debezium
+                      type: string
+                      description: Unwraps key and value, and decodes decimals and dates.
+                    mode:
+                      enum:
+                      - Events
+                      - Table
+                      type: string
+                      description: 'In a table a record replaces its key''s last one. Default: `Table` with Debezium, otherwise
+                        `Events`.'
+                    flatten:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                      description: A list; each element goes on as an event, named `item`.
+                    where:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                      description: False drops the event, or in a table deletes the row.
+                    set:
+                      additionalProperties:
+                        maxLength: 4096
+                        minLength: 1
+                        type: string
+                      description: Fields to add or replace. All expressions see the value as it was; later steps see only
+                        the result.
+                      maxProperties: 128
+                      type: object
+                    drop:
+                      description: Fields to remove, after `set`.
+                      items:
+                        maxLength: 128
+                        minLength: 1
+                        type: string
+                      maxItems: 128
+                      type: array
+                    forward:
+                      description: Topics to which each event is published exactly once.
+                      items:
+                        properties:
+                          topic:
+                            description: The topic to publish to. It is waited for if it does not exist.
+                            maxLength: 249
+                            pattern: ^\.*[A-Za-z0-9_-][A-Za-z0-9._-]*$
+                            type: string
+                          value:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: 'The value to publish. Default: the whole value.'
+                          valueFormat:
+                            default: JSON
+                            description: How the value is written.
+                            enum:
+                            - JSON
+                            - String
+                            - Bytes
+                            - Int32
+                            - Int64
+                            - Double
+                            - Avro
+                            type: string
+                          schema:
+                            maxLength: 262144
+                            minLength: 1
+                            type: string
+                            description: The Avro schema, as JSON text. With `schemaRegistry` it is registered and the value
+                              is framed.
+                          where:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: Only events for which this is true are published.
+                          key:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: 'The key to publish under. Default: the record''s own key, byte for byte.'
+                        required:
+                        - topic
+                        type: object
+                        x-kubernetes-validations:
+                        - message: 'schema goes with valueFormat: Avro'
+                          rule: has(self.schema) == (self.valueFormat == 'Avro')
+                      maxItems: 32
+                      type: array
+                    store:
+                      default: true
+                      description: False for a source that only forwards.
+                      type: boolean
+                    key:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                      description: 'The row''s key. A list''s parts are joined with `:`. Default: the record key.'
+                    time:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                      description: 'The event''s time. Default: the record timestamp.'
+                    timeZone:
+                      default: UTC
+                      description: The IANA zone of times that name none.
+                      maxLength: 64
+                      type: string
+                    orderBy:
+                      enum:
+                      - Offset
+                      - Time
+                      type: string
+                      description: 'What decides `latest`, `first` and `recent`. Default: `Offset` if `time` is unset and
+                        the key comes from the record key alone, otherwise `Time`.'
+                    dedupe:
+                      properties:
+                        by:
+                          description: The event's id.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        within:
+                          description: How far apart in event time two events with one id are still duplicates.
+                          maxLength: 8
+                          pattern: ^(0|[1-9][0-9]{0,5})(ms|s|m|h|d)$
+                          type: string
+                      required:
+                      - by
+                      - within
+                      type: object
+                      description: Drops an event whose id was already seen for its key.
+                    deleteWhen:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                      description: True deletes the event's key.
+                    deleteScope:
+                      default: Source
+                      description: '`Source` removes this source''s fields. `Key` erases every source''s fields and every
+                        window.'
+                      enum:
+                      - Source
+                      - Key
+                      type: string
+                    fields:
+                      additionalProperties:
+                        properties:
+                          latest:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: The value from the latest event, by the source's `orderBy`. A null is stored.
+                          first:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: The value from the first event, by the source's `orderBy`.
+                          count:
+                            properties: {}
+                            type: object
+                            description: 'The number of events. Written `count: {}`.'
+                          sum:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: The exact sum of a number.
+                          avg:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: The mean of a number.
+                          min:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: The smallest number.
+                          max:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: The largest number.
+                          countDistinct:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: The exact number of different values.
+                          recent:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: The newest `limit` values, newest first.
+                          distinct:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: The smallest `limit` different values, sorted.
+                          limit:
+                            maximum: 10000
+                            minimum: 1
+                            type: integer
+                            description: How many values `recent` or `distinct` keeps.
+                          when:
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                            description: Only events for which this is true reach the reducer.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: 'a field takes exactly one of latest, first, count, sum, avg, min, max, countDistinct,
+                            recent, distinct; a count is written count: {}'
+                          rule: '(has(self.latest) ? 1 : 0) + (has(self.first) ? 1 : 0) + (has(self.count) ? 1 : 0) + (has(self.sum)
+                            ? 1 : 0) + (has(self.avg) ? 1 : 0) + (has(self.min) ? 1 : 0) + (has(self.max) ? 1 : 0) + (has(self.countDistinct)
+                            ? 1 : 0) + (has(self.recent) ? 1 : 0) + (has(self.distinct) ? 1 : 0) == 1'
+                        - message: limit goes with recent and distinct
+                          rule: has(self.limit) == (has(self.recent) || has(self.distinct))
+                      description: 'The row''s fields, each with one reducer. Omitted: the row is the latest whole value.'
+                      maxProperties: 128
+                      type: object
+                    as:
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                      description: 'With several sources and no `fields`: the field that holds this source''s latest value.'
+                    required:
+                      default: false
+                      description: 'With several sources: the row is visible only while this source has contributed.'
+                      type: boolean
+                  required:
+                  - topic
+                  type: object
+                  x-kubernetes-validations:
+                  - message: as cannot go with fields
+                    rule: '!has(self.__as__) || !has(self.fields) || size(self.fields) == 0'
+                  - message: a source that stores nothing needs a forward
+                    rule: self.store || has(self.forward) && size(self.forward) > 0
+                maxItems: 16
+                minItems: 1
+                type: array
+              computed:
+                additionalProperties:
+                  maxLength: 4096
+                  minLength: 1
+                  type: string
+                description: Further fields, from expressions over the merged row. One that fails is null.
+                maxProperties: 128
+                type: object
+              window:
+                properties:
+                  size:
+                    description: The length of a window. Windows are aligned to the epoch; the start is included, the end
+                      is not.
+                    maxLength: 8
+                    pattern: ^(0|[1-9][0-9]{0,5})(ms|s|m|h|d)$
+                    type: string
+                  step:
+                    maxLength: 8
+                    pattern: ^([1-9][0-9]{0,5})(ms|s|m|h|d)$
+                    type: string
+                    description: 'The distance between the starts of hopping windows. Default: `size`, which gives tumbling
+                      windows.'
+                  grace:
+                    default: 1m
+                    description: How long after its end a window is published as `Closed`. A later event still updates it.
+                    maxLength: 8
+                    pattern: ^(0|[1-9][0-9]{0,5})(ms|s|m|h|d)$
+                    type: string
+                required:
+                - size
+                type: object
+                x-kubernetes-validations:
+                - message: size must be more than zero
+                  rule: '!self.size.startsWith(''0'')'
+                description: Keeps a row for each key and window of event time.
+              ttl:
+                maxLength: 8
+                pattern: ^([1-9][0-9]{0,5})(ms|s|m|h|d)$
+                type: string
+                description: A row expires this long after its latest event time, a window this long after its end.
+              indexes:
+                description: Paths on which filters and order are fast.
+                items:
+                  properties:
+                    path:
+                      description: '`key`, or `value.<field>` with further dots for nested fields.'
+                      maxLength: 256
+                      pattern: ^(key|value(\.[^.]+)*)$
+                      type: string
+                  required:
+                  - path
+                  type: object
+                maxItems: 16
+                type: array
+              outputs:
+                description: Topics to which the rows are published exactly once.
+                items:
+                  properties:
+                    topic:
+                      description: The topic to publish to. It is waited for if it does not exist.
+                      maxLength: 249
+                      pattern: ^\.*[A-Za-z0-9_-][A-Za-z0-9._-]*$
+                      type: string
+                    value:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                      description: 'The value to publish. Default: the whole value.'
+                    valueFormat:
+                      default: JSON
+                      description: How the value is written.
+                      enum:
+                      - JSON
+                      - String
+                      - Bytes
+                      - Int32
+                      - Int64
+                      - Double
+                      - Avro
+                      type: string
+                    schema:
+                      maxLength: 262144
+                      minLength: 1
+                      type: string
+                      description: The Avro schema, as JSON text. With `schemaRegistry` it is registered and the value is
+                        framed.
+                    emit:
+                      default: Updates
+                      description: '`Updates` publishes each committed change, with a tombstone for a delete or expiry. `Closed`
+                        publishes a window once its grace has passed, and again if a late event corrects it.'
+                      enum:
+                      - Updates
+                      - Closed
+                      type: string
+                  required:
+                  - topic
+                  type: object
+                  x-kubernetes-validations:
+                  - message: 'schema goes with valueFormat: Avro'
+                    rule: has(self.schema) == (self.valueFormat == 'Avro')
+                maxItems: 16
+                type: array
+              onBadRecord:
+                default: DeadLetter
+                description: What becomes of a record that cannot be used. It is always counted.
+                enum:
+                - DeadLetter
+                - Skip
+                - Halt
+                type: string
+              deadLetter:
+                properties:
+                  topic:
+                    maxLength: 249
+                    pattern: ^\.*[A-Za-z0-9_-][A-Za-z0-9._-]*$
+                    type: string
+                    description: 'An existing topic for dead letters. Default: `<prefix>deadletter`, which is created.'
+                  includePayload:
+                    default: false
+                    description: Adds the record's original key and value, which `set` and `drop` have not masked.
+                    type: boolean
+                type: object
+                description: Where dead letters go, and what they hold besides cause and origin.
+              onDataLoss:
+                default: Halt
+                description: What to do when a source has lost unread records or was re-created.
+                enum:
+                - Halt
+                - Earliest
+                - Latest
+                type: string
+              revision:
+                maxLength: 32
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+                description: 'Names the revision by hand. A new name forces a rebuild. Default: a hash of what decides the
+                  rows.'
+              acceptHistoryLoss:
+                maxLength: 32
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+                description: The name of a new revision that may take over although the sources have lost records that the
+                  serving one has read.
+              revisionHistoryLimit:
+                default: 1
+                description: How many replaced revisions keep their changelog, so that going back to one resumes from it.
+                maximum: 16
+                minimum: 0
+                type: integer
+              shards:
+                default: 8
+                description: Units of state and parallelism, independent of the sources' partitions.
+                maximum: 256
+                minimum: 1
+                type: integer
+              replicas:
+                default: 1
+                description: The number of projector pods.
+                maximum: 256
+                minimum: 0
+                type: integer
+              commitInterval:
+                default: 100ms
+                description: The longest that a batch is gathered.
+                maxLength: 8
+                pattern: ^(0|[1-9][0-9]{0,5})(ms|s|m|h|d)$
+                type: string
+              suspend:
+                default: false
+                description: Stops reading and keeps answering.
+                type: boolean
+              http:
+                properties:
+                  bearerToken:
+                    properties:
+                      value:
+                        type: string
+                        description: The text itself.
+                      secretKeyRef:
+                        properties:
+                          name:
+                            description: A Secret in the projection's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            description: A key of that Secret.
+                            maxLength: 253
+                            pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Where to read the text.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either value or secretKeyRef
+                      rule: has(self.value) != has(self.secretKeyRef)
+                    description: Rows are served only to requests that carry this token. Probes, metrics and status stay open.
+                  tls:
+                    properties:
+                      cert:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: PEM certificate chain.
+                      key:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: PEM private key.
+                    required:
+                    - cert
+                    - key
+                    type: object
+                    description: Serves HTTPS in place of HTTP.
+                  corsOrigins:
+                    description: Origins whose pages may query the projection, or `*`.
+                    items:
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+                description: Protects the query endpoint.
+              deletionPolicy:
+                default: Retain
+                description: Whether the projection's own topics, groups and Redis keys go with the resource. Sources and
+                  outputs stay.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              podTemplate:
+                properties:
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the pods.
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the pods.
+                    type: object
+                  resources:
+                    properties:
+                      requests:
+                        additionalProperties:
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: 'What the scheduler sets aside, such as `cpu: 500m`.'
+                        type: object
+                      limits:
+                        additionalProperties:
+                          pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]+)?$
+                          x-kubernetes-int-or-string: true
+                        description: 'What the container may not exceed, such as `memory: 2Gi`.'
+                        type: object
+                    type: object
+                    description: 'For the projector container, in place of the default: requests of 100m and 256Mi, and a
+                      limit of 1Gi.'
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: As in a pod.
+                    type: object
+                  tolerations:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        key:
+                          type: string
+                          description: 'The taint''s key. Omitted with `Exists`: every taint.'
+                        operator:
+                          enum:
+                          - Equal
+                          - Exists
+                          type: string
+                          description: 'Default: `Equal`.'
+                        value:
+                          type: string
+                          description: The taint's value, with `Equal`.
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                          description: 'Default: every effect.'
+                        tolerationSeconds:
+                          type: integer
+                          description: How long a `NoExecute` taint is tolerated.
+                      type: object
+                    maxItems: 64
+                    type: array
+                  affinity:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: As in a pod. For projector pods only.
+                  topologySpreadConstraints:
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 16
+                    type: array
+                    description: 'As in a pod. For projector pods only. Default: spread over nodes and zones where that is
+                      possible.'
+                  priorityClassName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                    description: As in a pod.
+                  serviceAccountName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                    description: As in a pod. Its token is never mounted.
+                  imagePullSecrets:
+                    description: As in a pod.
+                    items:
+                      properties:
+                        name:
+                          description: A Secret in the projection's namespace.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 16
+                    type: array
+                type: object
+                description: Resources, scheduling, labels and annotations for the pods.
+            required:
+            - kafka
+            - sources
+            type: object
+            x-kubernetes-validations:
+            - message: commitInterval must be more than zero
+              rule: '!self.commitInterval.startsWith(''0'')'
+            - message: 'an output with emit: Closed needs a window'
+              rule: has(self.window) || !has(self.outputs) || self.outputs.all(output, output.emit != 'Closed')
+            - message: an output's topic is also a source, so the projection would feed itself
+              rule: '!has(self.outputs) || self.outputs.all(to, self.sources.all(source, source.topic != to.topic))'
+            description: What to read, how to reduce it and how to run it.
+          status:
+            properties:
+              observedGeneration:
+                default: -1
+                description: The generation of the spec that this status is about.
+                type: integer
+              conditions:
+                description: '`Ready`, `Reconciling` and `Stalled`.'
+                items:
+                  properties:
+                    type:
+                      description: '`Ready`: it answers and has caught up once. `Reconciling`: it is on its way to the spec.
+                        `Stalled`: a person must act.'
+                      enum:
+                      - Ready
+                      - Reconciling
+                      - Stalled
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    reason:
+                      description: A stable name for the cause.
+                      type: string
+                    message:
+                      description: The cause and its remedy.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this condition is about.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              url:
+                type: string
+                description: Where the rows are served inside the cluster.
+              servingRevision:
+                type: string
+                description: The revision behind the Service.
+              buildingRevision:
+                type: string
+                description: The revision that is being built and does not serve yet.
+              rows:
+                type: integer
+                description: The number of rows in the revision behind the Service.
+              lag:
+                type: integer
+                description: Source offsets that it has not yet reflected.
+              badRecords:
+                type: integer
+                description: Records that it could not use.
+              buildingLag:
+                type: integer
+                description: Source offsets that a rebuild has not yet reflected.
+              warnings:
+                description: Likely mistakes that stop nothing, such as a field that never matches.
+                items:
+                  type: string
+                type: array
+              replicas:
+                type: integer
+                description: Its projector pods.
+              readyReplicas:
+                type: integer
+                description: Those of them that are ready.
+              selector:
+                type: string
+                description: The label selector of those pods, for autoscalers.
+            type: object
+            description: What the operator has observed.
+            default:
+              observedGeneration: -1
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 63 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+          message: 'the name is also a Service''s: at most 63 lower-case letters, digits and -, starting with a letter'

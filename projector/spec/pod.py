@@ -1,0 +1,85 @@
+"""What a resource may say about its pods: where they run and how large they are, never what they run."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from projector.spec.base import FieldError, Model
+
+RESERVED_PREFIX = "eventprojection.dev/"
+_QUANTITY = r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]+)?$"
+_OBJECT_NAME = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
+
+Quantity = Annotated[
+    str,
+    Field(pattern=_QUANTITY),
+    BeforeValidator(lambda given: str(given) if type(given) in (int, float) else given),
+    WithJsonSchema({"x-kubernetes-int-or-string": True, "pattern": _QUANTITY}),
+]
+ObjectName = Annotated[str, Field(pattern=_OBJECT_NAME, max_length=253)]
+PassedOn = Annotated[dict[str, Any], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]
+"""Kubernetes' own structure, which the API server checks when the Deployment is applied."""
+
+
+def _not_reserved(entries: dict[str, str]) -> dict[str, str]:
+    for name in entries:
+        if name.startswith(RESERVED_PREFIX) or name == "pod-template-hash":
+            raise FieldError(name, "this name is reserved")
+    return entries
+
+
+class Resources(Model):
+    requests: dict[str, Quantity] = {}
+    """What the scheduler sets aside, such as `cpu: 500m`."""
+    limits: dict[str, Quantity] = {}
+    """What the container may not exceed, such as `memory: 2Gi`."""
+
+
+class Toleration(Model):
+    key: str | None = None
+    """The taint's key. Omitted with `Exists`: every taint."""
+    operator: Literal["Equal", "Exists"] | None = None
+    """Default: `Equal`."""
+    value: str | None = None
+    """The taint's value, with `Equal`."""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """Default: every effect."""
+    toleration_seconds: int | None = None
+    """How long a `NoExecute` taint is tolerated."""
+
+
+class PullSecret(Model):
+    name: ObjectName
+    """A Secret in the projection's namespace."""
+
+
+class PodTemplate(Model):
+    labels: Annotated[dict[str, str], AfterValidator(_not_reserved)] = {}
+    """Labels for the pods."""
+    annotations: Annotated[dict[str, str], AfterValidator(_not_reserved)] = {}
+    """Annotations for the pods."""
+    resources: Resources | None = None
+    """For the projector container, in place of the default: requests of 100m and 256Mi, and a limit of 1Gi."""
+    node_selector: dict[str, str] = {}
+    """As in a pod."""
+    tolerations: list[Toleration] = Field([], max_length=64)
+    """As in a pod."""
+    affinity: PassedOn | None = None
+    """As in a pod. For projector pods only."""
+    topology_spread_constraints: list[PassedOn] | None = Field(None, max_length=16)
+    """As in a pod. For projector pods only. Default: spread over nodes and zones where that is possible."""
+    priority_class_name: ObjectName | None = None
+    """As in a pod."""
+    service_account_name: ObjectName | None = None
+    """As in a pod. Its token is never mounted."""
+    image_pull_secrets: list[PullSecret] = Field([], max_length=16)
+    """As in a pod."""
+
+
+class DefaultRedis(Model):
+    memory: str = Field("512Mi", pattern=r"^[1-9][0-9]{0,5}(Mi|Gi)$", max_length=8)
+    """The most that the rows and indexes may take, in `Mi` or `Gi`. A rebuild holds two revisions at once."""
+
+    @property
+    def mebibytes(self) -> int:
+        return int(self.memory[:-2]) * (1024 if self.memory.endswith("Gi") else 1)
