@@ -1,0 +1,64 @@
+# The image of the operator and of every projector, built from the repository's Dockerfile.
+image:
+  # Where you pushed it, such as registry.example.com/eventprojection.
+  repository: eventprojection
+  # Default: the chart's appVersion.
+  tag: ""
+  # sha256:..., used in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# Names of pull Secrets. Each must exist in the operator's namespace and in every namespace with projections.
+imagePullSecrets: []
+
+# The namespaces to serve, each with a RoleBinding of its own. Empty: the whole cluster.
+namespaces: []
+
+# The Redis that is run for a projection with no spec.redis. A change here restarts each of them, and their
+# projections answer 503 until the rows are restored.
+redis:
+  # Redis 7 or later, with sh, redis-server and redis-cli on its PATH.
+  image: redis:8.2-alpine
+  # Set to null where the platform assigns UIDs, as OpenShift does.
+  runAsUser: 999
+
+projections:
+  # How long a stopping pod goes on answering. Raise it if your proxies are slow to hear that a pod has left.
+  drainSeconds: 10
+  # How long deletionPolicy: Delete may take before the resource is let go.
+  cleanupSeconds: 300
+
+crd:
+  # The CRD is upgraded with the chart and kept on uninstall. Set to false if you apply crds/ yourself, and in all
+  # but one of several releases.
+  install: true
+
+rbac:
+  # Adds EventProjections to the cluster's view, edit and admin roles.
+  aggregate: true
+
+# The operator's pod.
+logLevel: info
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 512Mi}
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+
+# Scrapes the operator and every projection. Needs the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  # The labels by which your Prometheus selects ServiceMonitors.
+  labels: {}
+
+# Limits the operator's pod to metrics scrapes coming in, and the API server and projectors going out.
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may scrape. Empty: any.
+  metricsFrom: []
+  apiServerPorts: [443, 6443]

@@ -1,0 +1,125 @@
+"""What the cache holds of one projection, read as Deployments with their pods. Pure."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from projection_operator.document import FILE_NAME, Document
+from projection_operator.manifests.common import PROJECTOR
+from projection_operator.manifests.projector import CONFIG_VOLUME, STANDBY
+from projection_operator.objects import (
+    COMPONENT_LABEL,
+    CONFIG_MAP,
+    DEPLOYMENT,
+    DIGEST_ANNOTATION,
+    POD,
+    REVISION_LABEL,
+    SERVICE,
+    Kind,
+    Object,
+    controller_of,
+    is_ending,
+    label,
+    name_of,
+)
+from projector.spec.parse import InvalidSpec
+
+
+def condition(item: Object, name: str) -> Object:
+    return next((each for each in item.get("status", {}).get("conditions", ()) if each["type"] == name), {})
+
+
+def is_ready(pod: Object) -> bool:
+    return condition(pod, "Ready").get("status") == "True"
+
+
+def config_of(pod: Object) -> str | None:
+    """The ConfigMap that a pod, or a pod template, mounts."""
+    volumes = (volume for volume in pod["spec"].get("volumes", ()) if volume["name"] == CONFIG_VOLUME)
+    return next((str(volume["configMap"]["name"]) for volume in volumes if "configMap" in volume), None)
+
+
+def _digest(pod: Object) -> object:
+    return pod["metadata"].get("annotations", {}).get(DIGEST_ANNOTATION)
+
+
+@dataclass(frozen=True)
+class Workload:
+    deployment: Object
+    pods: list[Object]
+    """Without those that have ended or are ending, newest first."""
+
+    @property
+    def template(self) -> Object:
+        return dict(self.deployment["spec"]["template"])
+
+    @property
+    def standby(self) -> bool:
+        return any(STANDBY in container.get("args", ()) for container in self.template["spec"]["containers"])
+
+    @property
+    def current_pods(self) -> list[Object]:
+        return [pod for pod in self.pods if _digest(pod) == _digest(self.template)]
+
+    @property
+    def ready_pods(self) -> list[Object]:
+        return [pod for pod in self.pods if is_ready(pod)]
+
+    @property
+    def rolled_out(self) -> bool:
+        status, wanted = self.deployment.get("status", {}), self.deployment["spec"]["replicas"]
+        counts = {status.get(name, 0) for name in ("replicas", "updatedReplicas", "availableReplicas")}
+        return status.get("observedGeneration") == self.deployment["metadata"]["generation"] and counts == {wanted}
+
+
+class Children:
+    def __init__(self, owner: Object, labelled: list[Object]) -> None:
+        self._owner = owner["metadata"]
+        self.pods = [item for item in labelled if item["kind"] == POD.name]
+        # A label is a claim that anyone can make. Only the owner reference says that an object is ours.
+        self.owned = {
+            (item["kind"], name_of(item)): item
+            for item in labelled
+            if controller_of(item).get("uid") == self._owner["uid"]
+        }
+        self.revisions = {label(each.deployment, REVISION_LABEL): each for each in self.workloads(PROJECTOR)}
+
+    def of_kind(self, kind: Kind) -> list[Object]:
+        return [item for (name, _), item in self.owned.items() if name == kind.name]
+
+    def pods_of(self, component: str) -> list[Object]:
+        pods = (pod for pod in self.pods if label(pod, COMPONENT_LABEL) == component)
+        return sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
+
+    def live_pods(self, component: str) -> list[Object]:
+        pods = self.pods_of(component)
+        return [pod for pod in pods if pod.get("status", {}).get("phase") not in ("Succeeded", "Failed")]
+
+    def workloads(self, component: str) -> list[Workload]:
+        pods = [pod for pod in self.live_pods(component) if not is_ending(pod)]
+        return [
+            Workload(each, [pod for pod in pods if label(pod, REVISION_LABEL) == label(each, REVISION_LABEL)])
+            for each in self.of_kind(DEPLOYMENT)
+            if label(each, COMPONENT_LABEL) == component and not is_ending(each)
+        ]
+
+    @property
+    def selected(self) -> str | None:
+        service = self.owned.get((SERVICE.name, self._owner["name"]), {})
+        return service.get("spec", {}).get("selector", {}).get(REVISION_LABEL) or None
+
+    def document(self, revision: str | None) -> Document | None:
+        """What a revision was last told to run: its Deployment's ConfigMap, or without that its newest one."""
+        workload = self.revisions.get(revision or "")
+        mounted = workload and config_of(workload.template)
+        maps = [each for each in self.of_kind(CONFIG_MAP) if label(each, REVISION_LABEL) == revision]
+        maps.sort(key=lambda each: (name_of(each) == mounted, each["metadata"]["creationTimestamp"]), reverse=True)
+        return next(filter(None, map(_stored, maps)), None)
+
+
+def _stored(config_map: Object) -> Document | None:
+    try:
+        document = Document.of(msgspec.json.decode(config_map["data"][FILE_NAME]))
+    except (InvalidSpec, msgspec.DecodeError, KeyError, TypeError, AttributeError):
+        return None
+    return document if document.config_name == name_of(config_map) else None  # Otherwise it was edited.

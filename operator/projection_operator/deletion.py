@@ -1,0 +1,79 @@
+"""`deletionPolicy: Delete`: stop the projectors, run `projector purge` beside them, and let go by a deadline."""
+
+from datetime import UTC, datetime, timedelta
+
+from projection_operator import monitoring, troubles
+from projection_operator.children import Children, condition
+from projection_operator.cluster import Cluster
+from projection_operator.desired import has_default_redis
+from projection_operator.document import Document
+from projection_operator.manifests import projector
+from projection_operator.manifests.common import PROJECTOR, PURGE
+from projection_operator.objects import JOB, name_of
+from projection_operator.settings import Settings
+from projection_operator.writer import Writer
+from projector.spec.pod import RESERVED_PREFIX
+from projector.spec.progress import Problem
+
+FINALIZER = f"{RESERVED_PREFIX}purge"
+_DONE = Problem("Purged", "The projection's topics, groups and Redis keys are removed.")
+
+
+async def finalize(writer: Writer, cluster: Cluster, document: Document | None, settings: Settings) -> None:
+    metadata = writer.projection["metadata"]
+    finalizers = metadata.get("finalizers", ())
+    if FINALIZER not in finalizers:
+        return
+    # Without a document no pod ever ran. Changing the policy to Retain is how to call off a clean-up.
+    if document and writer.projection["spec"]["deletionPolicy"] == "Delete" and "orphan" not in finalizers:
+        state = await _advance(writer, cluster, document, settings)
+        waited = datetime.now(UTC) - datetime.fromisoformat(metadata["deletionTimestamp"])
+        if state is _DONE:
+            await cluster.announce(writer.projection, "Normal", state)
+        elif state.halted or waited > timedelta(seconds=settings.cleanup_seconds):
+            monitoring.ABANDONED.inc()
+            await cluster.announce(writer.projection, "Warning", _abandoned(document, state))
+        else:
+            await writer.report_only(Problem("Deleting", state.message))
+            return
+    await writer.hold(FINALIZER, False)
+
+
+async def _advance(writer: Writer, cluster: Cluster, document: Document, settings: Settings) -> Problem:
+    """Takes the next step, and says how things stand. A halted problem means that waiting will not help."""
+    children = writer.children()
+    await writer.delete([workload.deployment for workload in children.revisions.values()])
+    # In a foreground deletion the garbage collector would remove the Job as soon as it was made.
+    if children.live_pods(PROJECTOR) or "foregroundDeletion" in writer.projection["metadata"]["finalizers"]:
+        return Problem("Stopping", "The projector pods have not stopped yet.")
+    if not children.of_kind(JOB):
+        # The default Redis goes with its pod. And a Secret that a purge does not need must not hold it up.
+        needed = document.changed(http=None, **({"redis": None} if has_default_redis(document) else {}))
+        for problem in await writer.apply([projector.purge(needed, settings)], children):
+            return problem
+    return await _job_state(writer.children(), cluster)
+
+
+async def _job_state(children: Children, cluster: Cluster) -> Problem:
+    jobs, pods, now = children.of_kind(JOB), children.pods_of(PURGE), datetime.now(UTC)
+    if any(job.get("status", {}).get("succeeded") for job in jobs):
+        return _DONE
+    failed = any(condition(job, "Failed").get("status") == "True" for job in jobs)
+    failures = await cluster.mount_failures([pod for pod in pods if troubles.may_lack_a_volume(pod, now)])
+    for pod in pods:
+        if trouble := troubles.of_pod(pod, failures.get(name_of(pod)), now):
+            return Problem(trouble.reason, trouble.message, failed)
+        for container in pod.get("status", {}).get("containerStatuses", ()):
+            if output := container["state"].get("terminated", {}).get("message", "").strip():
+                return Problem("PurgeFailed", f"The purge failed: {output.splitlines()[-1]}", failed)
+    return Problem("Purging", "The purge has not finished.", failed)
+
+
+def _abandoned(document: Document, state: Problem) -> Problem:
+    left = (
+        f"the topics and groups that start with {document.resource.prefix} at {document.spec.kafka.bootstrap_servers}"
+    )
+    if not has_default_redis(document):
+        left += ", and the keys in spec.redis"
+    remedy = "Remove them with `projector purge FILE`."
+    return Problem("PurgeIncomplete", f"These may remain: {left}. {remedy} {state.message}")

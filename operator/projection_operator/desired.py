@@ -1,0 +1,69 @@
+"""From a takeover's plan to the objects that should exist, and those that should not. Pure."""
+
+from dataclasses import dataclass
+
+from projection_operator.children import Children, config_of
+from projection_operator.document import Document
+from projection_operator.manifests import projector, redis
+from projection_operator.manifests.common import PROJECTOR, REDIS
+from projection_operator.objects import COMPONENT_LABEL, CONFIG_MAP, REVISION_LABEL, Object, label, name_of
+from projection_operator.settings import Settings
+from projection_operator.takeover import Plan
+
+
+def with_redis(document: Document) -> Document:
+    return document if document.spec.redis else document.changed(redis=redis.connection(document.resource.metadata))
+
+
+def has_default_redis(document: Document) -> bool:
+    return bool(document.data["spec"].get("redis") == redis.connection(document.resource.metadata))
+
+
+@dataclass(frozen=True)
+class Desired:
+    groups: list[list[Object]]
+    """In the order of applying. An object is of no use without those before it in its group."""
+    front: Document | None
+    default_redis: bool
+
+
+def desired(spec: Object, wanted: Document | None, plan: Plan, children: Children, settings: Settings) -> Desired:
+    """While another revision is wanted, or the spec is invalid, only `replicas` and `suspend` reach the serving one."""
+    front = wanted
+    if wanted is None or wanted.revision != plan.front:
+        stored = children.document(plan.front)
+        front = stored and stored.changed(suspend=spec["suspend"])
+    building = wanted if plan.building else None
+
+    groups = []
+    if plan.front and (exposed := front or wanted):
+        groups.append([projector.service(exposed, plan.front)])
+    sharing = [document for document in (front, building) if document and has_default_redis(document)]
+    if sharing:
+        memory = max(document.spec.default_redis.mebibytes for document in sharing)
+        groups.append(redis.manifests(sharing[0].resource.metadata, memory, sharing[0].spec.pod_template, settings))
+    for document, standby in ((front, plan.front_on_standby), (building, True)):
+        if document:
+            groups.append(projector.revision(document, spec["replicas"], standby, settings))
+    return Desired(groups, front, bool(sharing))
+
+
+def obsolete(wanted: Desired, plan: Plan, children: Children) -> list[Object]:
+    """Applying never deletes, so these must be. Nothing goes that a pod, or the replacement of one, may still need."""
+    rendered = {(manifest["kind"], name_of(manifest)) for group in wanted.groups for manifest in group}
+    workloads = children.revisions
+    mounted = {config_of(pod) for pod in children.live_pods(PROJECTOR)}
+    mounted |= {config_of(workload.template) for workload in workloads.values()}
+    settled = wanted.front is not None and all(each.rolled_out for each in workloads.values()) and len(mounted) == 1
+
+    def unneeded(item: Object) -> bool:
+        revision = label(item, REVISION_LABEL)
+        if label(item, COMPONENT_LABEL) == REDIS:
+            return settled and mounted == {wanted.front and wanted.front.config_name}
+        if revision not in workloads:
+            return bool(revision) and revision != plan.front and name_of(item) not in mounted
+        if item["kind"] == CONFIG_MAP.name:
+            return name_of(item) not in mounted and workloads[revision].rolled_out
+        return revision in plan.remove
+
+    return [item for key, item in children.owned.items() if key not in rendered and unneeded(item)]

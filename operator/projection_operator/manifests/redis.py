@@ -1,0 +1,71 @@
+"""The default Redis. It keeps nothing on disk: the changelog is its backup."""
+
+from projection_operator.manifests.common import PROJECTOR, REDIS, child, pod, rolling, selector, short_name
+from projection_operator.objects import DEPLOYMENT, NETWORK_POLICY, SECRET, SERVICE, Object
+from projection_operator.settings import Settings
+from projector.spec.pod import PodTemplate
+from projector.spec.resource import Metadata
+
+PORT = 6379
+_MOUNT = "/var/run/secrets/redis"
+_PASSWORD = f"`cat {_MOUNT}/password`"
+
+
+def connection(owner: Metadata) -> Object:
+    """What stands for `spec.redis` in the pods' file."""
+    name = short_name(owner, REDIS)
+    return {
+        "url": {"value": f"redis://{name}:{PORT}"},
+        "password": {"secretKeyRef": {"name": name, "key": "password"}},
+    }
+
+
+def secret(owner: Metadata, password: str) -> Object:
+    manifest = child(SECRET, short_name(owner, REDIS), owner, selector(owner, REDIS))
+    return manifest | {"stringData": {"password": password}}  # After the digest, which must not give it away.
+
+
+def manifests(owner: Metadata, mebibytes: int, wishes: PodTemplate, settings: Settings) -> list[Object]:
+    name, labels = short_name(owner, REDIS), selector(owner, REDIS)
+    volume = {"name": "password", "secret": {"secretName": name}}
+    template = pod(labels, wishes, settings, _container(mebibytes, settings), volumes=[volume])
+    policy = {
+        "podSelector": {"matchLabels": labels},
+        "policyTypes": ["Ingress"],
+        "ingress": [
+            {"from": [{"podSelector": {"matchLabels": selector(owner, PROJECTOR)}}], "ports": [{"port": PORT}]}
+        ],
+    }
+    service = {"selector": labels, "ports": [{"name": "redis", "port": PORT, "targetPort": "redis"}]}
+    return [
+        child(NETWORK_POLICY, name, owner, labels, spec=policy),
+        child(SERVICE, name, owner, labels, spec=service),
+        child(DEPLOYMENT, name, owner, labels, spec=rolling(labels, 1, template)),
+    ]
+
+
+def _container(mebibytes: int, settings: Settings) -> Object:
+    options = ["--save", "", "--maxmemory", f"{mebibytes}mb", "--maxmemory-policy", "noeviction"]
+    # The probe uses the mounted password, so Redis restarts with a new one when its Secret changes.
+    ping = f'REDISCLI_AUTH="{_PASSWORD}" redis-cli ping | grep -q PONG'
+    return {
+        "name": REDIS,
+        "image": settings.redis_image,
+        "command": ["sh", "-c", f'exec redis-server --requirepass "{_PASSWORD}" "$@"', "redis", *options],
+        "ports": [{"name": "redis", "containerPort": PORT}],
+        "volumeMounts": [{"name": "password", "mountPath": _MOUNT, "readOnly": True}],
+        "readinessProbe": {"tcpSocket": {"port": "redis"}, "periodSeconds": 2, "timeoutSeconds": 5},
+        "livenessProbe": {"exec": {"command": ["sh", "-c", ping]}, "periodSeconds": 10, "timeoutSeconds": 10},
+        # Room above maxmemory for fragmentation and buffers: Redis must refuse a write, which has a name in the
+        # status, before the kernel kills it.
+        "resources": {
+            "requests": {"cpu": "25m", "memory": _quantity(mebibytes // 2)},
+            "limits": {"memory": _quantity(mebibytes * 3 // 2 + 64)},
+        },
+        "securityContext": {} if settings.redis_user is None else {"runAsUser": settings.redis_user},
+    }
+
+
+def _quantity(mebibytes: int) -> str:
+    """As the API server would spell it, so that it does not look like drift."""
+    return f"{mebibytes}Mi" if mebibytes % 1024 else f"{mebibytes // 1024}Gi"

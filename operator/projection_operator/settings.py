@@ -1,0 +1,20 @@
+"""What the operator's administrator decides, and no resource can."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    image: str
+    redis_image: str
+    redis_user: int | None = None
+    """Omitted where the platform assigns UIDs, or the image names one that is not root."""
+    image_pull_policy: str = "IfNotPresent"
+    image_pull_secrets: Sequence[str] = ()
+    drain_seconds: int = 10
+    """How long a pod goes on answering after it has left its Service."""
+    cleanup_seconds: int = 300
+    resync_seconds: int = 120
+    namespaces: Sequence[str] = ()
+    """Empty for the whole cluster."""

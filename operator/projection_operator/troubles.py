@@ -1,0 +1,85 @@
+"""Why a pod is not running, as a stable reason with its remedy. Pure."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from projection_operator.children import Workload, condition, is_ready
+from projection_operator.manifests.common import REDIS
+from projection_operator.objects import COMPONENT_LABEL, Object, label, name_of
+from projector.spec.progress import Problem
+
+PATIENCE = timedelta(minutes=2)
+"""A Secret may be on its way, or a node. After this long a person must look."""
+_MOUNTING = timedelta(seconds=3)
+_HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
+_PULLING = ("ErrImagePull", "ImagePullBackOff", "ImageInspectError", *_HOPELESS)
+_NOT_CREATED = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+_MISSING_SECRET = re.compile(r'secrets? "[^"]+" not found|references non-existent secret key: \S+')
+
+
+def _age(item: Object, now: datetime) -> timedelta:
+    return now - datetime.fromisoformat(item["metadata"]["creationTimestamp"])
+
+
+def may_lack_a_volume(pod: Object, now: datetime) -> bool:
+    """Such a pod's status shows no cause. Only its Events do."""
+    containers = pod.get("status", {}).get("containerStatuses", ())
+    creating = any(each["state"].get("waiting", {}).get("reason") == "ContainerCreating" for each in containers)
+    started = condition(pod, "PodReadyToStartContainers").get("status") == "True"
+    return creating and not started and _age(pod, now) > _MOUNTING
+
+
+def of_workload(workload: Workload, mount_failures: Mapping[str, str], now: datetime) -> list[Problem]:
+    problems = [of_pod(pod, mount_failures.get(name_of(pod)), now) for pod in workload.current_pods]
+    refusal = condition(workload.deployment, "ReplicaFailure")
+    if refusal.get("status") == "True":
+        lasting = now - datetime.fromisoformat(refusal["lastTransitionTime"]) > PATIENCE
+        remedy = "Change spec.podTemplate, or the namespace's quota or policy."
+        problems.append(Problem("PodsRefused", f"No pod can be created: {_sentence(refusal)} {remedy}", lasting))
+    return [problem for problem in problems if problem]
+
+
+def of_pod(pod: Object, mount_failure: str | None, now: datetime) -> Problem | None:
+    found = None if is_ready(pod) else _of_scheduling(pod) or _of_mount(mount_failure) or _of_containers(pod)
+    if found is None:
+        return None
+    return Problem(found.reason, f"Pod {name_of(pod)} {found.message}", found.halted or _age(pod, now) > PATIENCE)
+
+
+def _sentence(state: Object) -> str:
+    return str(state.get("message") or state.get("reason")).rstrip(". ") + "."
+
+
+def _of_scheduling(pod: Object) -> Problem | None:
+    scheduled = condition(pod, "PodScheduled")
+    if scheduled.get("reason") != "Unschedulable":
+        return None
+    return Problem("Unschedulable", f"fits no node: {_sentence(scheduled)} Add capacity, or change spec.podTemplate.")
+
+
+def _of_mount(failure: str | None) -> Problem | None:
+    if missing := _MISSING_SECRET.search(failure or ""):
+        remedy = "Create it in this namespace, or correct the secretKeyRef."
+        return Problem("SecretMissing", f"cannot mount a Secret: {missing[0]}. {remedy}")
+    return Problem("MountFailed", f"cannot mount a volume: {failure}. See the pod's Events.") if failure else None
+
+
+def _of_containers(pod: Object) -> Problem | None:
+    is_redis = label(pod, COMPONENT_LABEL) == REDIS
+    for container in pod.get("status", {}).get("containerStatuses", ()):
+        waiting = container["state"].get("waiting", {})
+        ended = container["state"].get("terminated") or container.get("lastState", {}).get("terminated", {})
+        if waiting.get("reason") in _PULLING:
+            remedy = f"Check the chart's {'redis.image' if is_redis else 'image'} and imagePullSecrets."
+            message = f"cannot get the image {container['image']}. {remedy}"
+            return Problem("ImageUnavailable", message, waiting["reason"] in _HOPELESS)
+        if waiting.get("reason") in _NOT_CREATED:
+            return Problem("ContainerRefused", f"cannot start: {_sentence(waiting)} Check the chart's values.")
+        if ended.get("reason") == "OOMKilled":
+            field = "defaultRedis.memory" if is_redis else "podTemplate.resources.limits.memory"
+            return Problem("OutOfMemory", f"was killed for lack of memory. Raise spec.{field}.")
+        if waiting.get("reason") == "CrashLoopBackOff":
+            logs = f"kubectl logs --previous {name_of(pod)}"
+            return Problem("CrashLooping", f"keeps exiting with status {ended.get('exitCode')}. See `{logs}`.")
+    return None

@@ -1,0 +1,63 @@
+"""The operator as a process of its own, with only the rights that the chart gives it."""
+
+import sys
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from projector.sandbox.process import Daemon, free_ports
+from tests.cluster.tools import CHART
+
+ACCOUNT = "eventprojection-operator"
+
+
+def install_chart(plane):
+    plane.kube.helm(3, "install", "eventprojection", CHART)
+    plane.kube("wait", "--for=condition=Established", "crd/eventprojections.eventprojection.dev")
+
+
+class Operator:
+    def __init__(self, plane, *options, account=ACCOUNT, api_port=None):
+        token = plane.kube("create", "token", account).strip()
+        (self.port,) = free_ports(1)
+        self.log = plane.directory / f"operator-{self.port}.log"
+        self._command = [
+            Path(sys.executable).with_name("projection-operator"),
+            f"--kubeconfig={plane.kubeconfig(f'operator-{self.port}', token, api_port)}",
+            *("--image=eventprojection:1", "--redis-image=redis:1", "--host=127.0.0.1", f"--port={self.port}"),
+            *options,
+        ]
+
+    def __enter__(self):
+        self.daemon = Daemon("The operator", self._command, self.log)
+        self.daemon.wait_until(lambda: self.probe("/readyz") == 200)
+        return self
+
+    def __exit__(self, *_):
+        self.daemon.stop()
+        assert "Traceback" not in self.log.read_text(), self.log.read_text()
+
+    def probe(self, path):
+        try:
+            return self._get(path).status_code
+        except httpx.TransportError:
+            return None
+
+    def metric(self, name, where=lambda labels: True):
+        families = text_string_to_metric_families(self._get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples if sample.name.endswith(name)]
+        return sum(sample.value for sample in samples if where(sample.labels))
+
+    def writes(self):
+        return self.metric("api_requests_total", lambda labels: labels["method"] != "GET")
+
+    def passes(self):
+        return self.metric("reconcile_seconds_count")
+
+    def megabytes(self, field="VmRSS"):
+        status = dict(line.split(":") for line in Path(f"/proc/{self.daemon.pid}/status").read_text().splitlines())
+        return int(status[field].split()[0]) / 1000
+
+    def _get(self, path):
+        return httpx.get(f"http://127.0.0.1:{self.port}{path}", timeout=30, trust_env=False, verify=False)
