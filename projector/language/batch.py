@@ -78,14 +78,17 @@ class Batch:
             if event[6] is not None
         }
 
-    def matched(self) -> Iterator[str]:
-        for index, source in self._sources.items():
-            for column, field in enumerate(source.fields):
-                for event in self.events:
-                    given = event[4]
-                    if event[3] == index and type(given) is not int and (source.whole or given[column] is not None):
-                        yield field.name
-                        break
+
+def matched_fields(layout: Layout, arrivals: Sequence[Arrivals]) -> Iterator[str]:
+    """The fields to which some event gives an input, whether or not the event is adopted."""
+    for index, source in layout.sources.items():
+        parts = [part.events for part in arrivals if part.topic == source.topic]
+        for column, field in source.columns:
+            for event in chain.from_iterable(parts) if field.name else ():
+                given = event[4]
+                if event[3] == index and type(given) is not int and (source.whole or given[column] is not None):
+                    yield field.name
+                    break
 
 
 def keep_fields(value: bytes, names: Sequence[str], old: bytes | None) -> bytes:

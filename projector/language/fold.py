@@ -1,12 +1,14 @@
 """The fold: from a shard's state and a batch of events to the records that change. Reduce and preview share it.
 
 The records never depend on where one batch ends and the next begins. `records.py` describes their stored form.
+`folding.py` can fold anything; `latest.py` and `columns.py` first take the rows that need less.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from projector.language.batch import Batch
+from projector.language.batch import Batch, matched_fields
+from projector.language.columns import fold_columns, suits
 from projector.language.events import Arrivals
 from projector.language.folding import Folding
 from projector.language.latest import fold_latest
@@ -28,25 +30,19 @@ class Fold:
         self._windows = Windows(spec.window, spec.ttl) if spec.window else None
         self.field_names = frozenset(field.name for field in layout.fields.values() if field.name)
         """The fields that can appear in `Folded.matched`."""
-        self._only_latest = None
-        if WHOLE in layout.fields and not (spec.window or spec.ttl or computed):
-            (source,) = layout.sources.values()
-            self._only_latest = source if source.within is None else None
+        self._by_columns = suits(layout, self._windows)
+        self._only_latest = self._by_columns and WHOLE in layout.fields and not (spec.window or spec.ttl or computed)
 
     def apply(self, state: State, arrivals: Sequence[Arrivals], now: int) -> Folded:
-        folded = _nothing()
+        layout, windows, folded = self._layout, self._windows, _nothing()
+        folded.matched.update(matched_fields(layout, arrivals))
         if self._only_latest:
-            left = fold_latest(self._only_latest, state, arrivals, folded)
-            if not left:
-                return folded
-            arrivals = [
-                Arrivals(part.topic, part.partition, [event for event in part.events if event[1] in left])
-                for part in arrivals
-            ]
-        batch = Batch(self._layout, arrivals)
-        Folding(self._layout, self._windows, batch, now, folded).run(state)
-        folded.matched.update(self.field_names.intersection(batch.matched()))
-        folded.refused.sort(key=lambda refused: (refused.topic, refused.partition, refused.offset))
+            arrivals = fold_latest(layout, state, arrivals, folded)
+        elif self._by_columns:
+            arrivals = fold_columns(layout, windows, state, arrivals, now, folded)
+        if arrivals:
+            Folding(layout, windows, Batch(layout, arrivals), now, folded).run(state)
+            folded.refused.sort(key=lambda refused: (refused.topic, refused.partition, refused.offset))
         return folded
 
     def expire(self, state: State, ids: Sequence[bytes], now: int) -> Folded:

@@ -15,13 +15,12 @@ from projector.language.ledgers import Members, Seen
 from projector.language.order import Rank, follows, latest_of
 from projector.language.records import Contribution, member_suffix
 from projector.language.reducers import CountDistinct
-from projector.language.rows import Row
+from projector.language.rows import EXPIRED, Row
 from projector.language.state import DELETED, ROW, Folded, Refused, State, decode_time, key_prefix, row_id
 from projector.language.values import BadValue
 from projector.language.windows import Windows
 
 DUPLICATE = "Duplicate"
-EXPIRED = "Expired"
 
 Spread = Mapping[Any, Run]
 """A key's events by the start of their window, or under None where there are no windows."""
@@ -190,7 +189,7 @@ class Folding:
         batch, cells, growth, members = self._batch, dict(row.cells), 0, []
         inputs = batch.inputs
         ranks: Sequence[Rank] = [batch.ranks[position] for position in fresh] if source.ordered else ()
-        for column, field in enumerate(source.fields):
+        for column, field in source.columns:
             cell, field_ranks = cells.get(field.slot), ranks
             if source.whole:
                 values = [inputs[position] for position in fresh]

@@ -1,18 +1,19 @@
 """The commonest projection, one source's latest whole value, folded without building rows.
 
-It writes the very records that the general fold would, and leaves every key with anything more to it to that fold.
+It gives what the general fold would, and leaves every key with anything more to it to that fold.
 """
 
 from collections.abc import Sequence
 
 from projector.language.events import MAX_ROW_BYTES, Arrivals, Event
-from projector.language.layout import Contributor
+from projector.language.layout import Layout
 from projector.language.records import decode_row, encode
 from projector.language.state import RECORD_FORMAT, ROW, Folded, State
 
 
-def fold_latest(source: Contributor, state: State, arrivals: Sequence[Arrivals], folded: Folded) -> set[bytes]:
-    """Returns the keys that it has left alone."""
+def fold_latest(layout: Layout, state: State, arrivals: Sequence[Arrivals], folded: Folded) -> list[Arrivals]:
+    """Returns the events that it has left alone."""
+    (source,) = layout.sources.values()
     name, by_offset = source.name, source.by_offset
     winners, left = _winners(arrivals, by_offset)
     ids = [ROW + key for key in winners]
@@ -25,8 +26,10 @@ def fold_latest(source: Contributor, state: State, arrivals: Sequence[Arrivals],
             stored = decode_row(record)
             row = stored.state
             held = row.sources.get(name)
-            plain = held and len(row.sources) == 1 and not (row.cells or row.deletes) and stored.expires is None
-            if not held or not plain or stored.row is None or (by_offset and held[1] != partition):
+            unusual = (
+                len(row.sources) > 1 or row.cells or row.deletes or stored.row is None or stored.expires is not None
+            )
+            if held is None or unusual or (by_offset and held[1] != partition):
                 left.add(key)
                 continue
             if not by_offset and (time, partition) < held[:2]:
@@ -39,7 +42,9 @@ def fold_latest(source: Contributor, state: State, arrivals: Sequence[Arrivals],
             records[id_], before[id_] = changed, record
             if value == stored.row:
                 folded.quiet.add(id_)
-    return left
+    if not left:
+        return []
+    return [Arrivals(part.topic, part.partition, [e for e in part.events if e[1] in left]) for part in arrivals]
 
 
 def _winners(arrivals: Sequence[Arrivals], by_offset: bool) -> tuple[dict[bytes, tuple[Event, int]], set[bytes]]:

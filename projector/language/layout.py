@@ -36,10 +36,11 @@ class Contributor:
             for field, reducer in sorted(source.fields.items())
         ] or [Latest(source.as_ or "", "latest", self.by_offset, 0)]
         """In the order of an event's inputs."""
+        self.columns = list(enumerate(self.fields))
         self.ordered = any(field.ordered for field in self.fields)
-        self.unordered_columns = [column for column, field in enumerate(self.fields) if not field.ordered]
+        self.unordered_columns = [column for column, field in self.columns if not field.ordered]
         self.member_columns = [
-            (column, field.slot) for column, field in enumerate(self.fields) if isinstance(field, CountDistinct)
+            (column, field.slot) for column, field in self.columns if isinstance(field, CountDistinct)
         ]
 
 

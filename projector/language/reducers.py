@@ -173,33 +173,37 @@ class CountDistinct(Count):
     """Its members are records of their own, and it is given only the inputs that are not yet among them."""
 
 
-StoredNumber = int | str
-"""An int of at most 64 bits, or a decimal as text."""
-
-
-def _out_of_range(name: str) -> BadValue:
-    return BadValue("NumberOutOfRange", f"the field {name} would leave the range of numbers")
-
-
-class Sum(Field):
-    """The cell is a StoredNumber."""
-
-    def fold(self, cell: Any, inputs: Sequence[Any], ranks: Sequence[Rank]) -> Any:
-        try:
-            total = sum(inputs, cell or 0)
-        except TypeError:  # Some are decimals. Each addition rounds, so they are added one by one, in order.
-            try:
-                return str(reduce(CONTEXT.add, map(Decimal, inputs), Decimal(cell or 0)))
-            except ArithmeticError:
-                raise _out_of_range(self.name) from None
-        return total if total.bit_length() < 64 else str(total)
+class _Number(Field):
+    """The cell is an int of at most 64 bits, or a decimal as text."""
 
     def json(self, cell: Any) -> bytes:
-        return _number_json(cell)
+        if type(cell) is int:
+            return b"%d" % cell
+        if "." in cell and "E" not in cell and (text := cell.rstrip("0").rstrip(".")) != "-0":
+            return str.encode(text)  # As `number_text` has it, without parsing.
+        return number_text(Decimal(cell)).encode()
+
+    def _out_of_range(self) -> BadValue:
+        return BadValue("NumberOutOfRange", f"the field {self.name} would leave the range of numbers")
+
+
+class Sum(_Number):
+    def fold(self, cell: Any, inputs: Sequence[Any], ranks: Sequence[Rank]) -> Any:
+        if type(cell) is not str and type(inputs[0]) is not str:
+            try:
+                total = sum(inputs, cell or 0)
+                return total if total.bit_length() < 64 else str(total)
+            except TypeError:  # A later input is a decimal.
+                pass
+        try:
+            # Each addition rounds, so decimals are added one by one, in order.
+            return str(reduce(CONTEXT.add, map(Decimal, inputs), Decimal(cell or 0)))
+        except ArithmeticError:
+            raise self._out_of_range() from None
 
 
 class Average(Sum):
-    """The cell is (the sum as a StoredNumber, the count)."""
+    """The cell is (the cell of the sum, the count)."""
 
     def fold(self, cell: Any, inputs: Sequence[Any], ranks: Sequence[Rank]) -> Any:
         total, count = cell or (0, 0)
@@ -209,9 +213,7 @@ class Average(Sum):
         return number_text(CONTEXT.divide(Decimal(cell[0]), cell[1])).encode()
 
 
-class Minimum(Field):
-    """The cell is a StoredNumber."""
-
+class Minimum(_Number):
     def choose(self, numbers: Iterable[Any]) -> Any:
         return min(numbers)
 
@@ -222,19 +224,12 @@ class Minimum(Field):
         try:
             return str(self.choose(map(CONTEXT.create_decimal, numbers)))
         except ArithmeticError:
-            raise _out_of_range(self.name) from None
-
-    def json(self, cell: Any) -> bytes:
-        return _number_json(cell)
+            raise self._out_of_range() from None
 
 
 class Maximum(Minimum):
     def choose(self, numbers: Iterable[Any]) -> Any:
         return max(numbers)
-
-
-def _number_json(number: StoredNumber) -> bytes:
-    return b"%d" % number if isinstance(number, int) else number_text(Decimal(number)).encode()
 
 
 REDUCERS: dict[ReducerKind, type[Field]] = {

@@ -5,6 +5,8 @@ from projector.language.order import Rank, follows
 from projector.language.records import Contribution, Marker, decode_row, encode
 from projector.language.state import RECORD_FORMAT, Folded
 
+EXPIRED = "Expired"
+"""The cause under which an event is counted whose row or window has expired."""
 _SIZE_PER_STORED_BYTE = 4
 """Values count at most this much more towards a row's size than they take in its record. `recent` comes closest."""
 
@@ -55,8 +57,8 @@ class Row:
         self.lost += self.cells
         self.sources, self.cells = {}, {}
 
-    def _expiry(self, ttl: int | None) -> int | None:
-        if self.ends is not None or ttl is None:
+    def _expiry(self, ttl: int) -> int:
+        if self.ends is not None:
             return self.ends
         # A contribution from before `ttl` was set has only its rank to go by.
         return max([time if newest is None else newest for time, _, newest in self.sources.values()]) + ttl
@@ -83,7 +85,7 @@ class Row:
 
     def expire(self, ttl: int | None, now: int) -> None:
         """A delete can take away the event that kept the row alive."""
-        if self.sources and (expiry := self._expiry(ttl)) is not None and expiry <= now:
+        if self.sources and ttl is not None and self._expiry(ttl) <= now:
             self._clear()
 
     def write(self, layout: Layout, folded: Folded, is_row: bool = True) -> None:
@@ -91,7 +93,8 @@ class Row:
         if self.sources:
             served = layout.render(self.cells, self.sources)
             cells = {} if WHOLE in self.cells and self.cells[WHOLE][2] is served else self.cells
-            record = encode((RECORD_FORMAT, served, self._expiry(layout.ttl), (self.sources, cells, self.deletes)))
+            expires = None if layout.ttl is None else self._expiry(layout.ttl)
+            record = encode((RECORD_FORMAT, served, expires, (self.sources, cells, self.deletes)))
         elif self.deletes:
             expires = max(marker[2] for marker in self.deletes.values())
             record = encode((RECORD_FORMAT, None, expires, ({}, {}, self.deletes)))

@@ -1,0 +1,134 @@
+"""What a file of events gives, by the extraction and the fold that the engine runs."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import groupby, islice
+
+from projector.language.events import Arrivals, Halt
+from projector.language.formats.avro_reader import AvroReader
+from projector.language.formats.primitives import READERS
+from projector.language.items import item_json
+from projector.language.memory import MemoryState
+from projector.language.program import compile_program
+from projector.language.samples import BadLine, Sample, read_samples, reading_json
+from projector.language.times import format_time
+from projector.language.values import BadValue, dumps
+from projector.spec.resource import Spec
+from projector.spec.source import Publication
+
+_BATCH = 10_000
+
+
+class Preview:
+    def __init__(self, spec: Spec, now: int) -> None:
+        """Raises InvalidSpec."""
+        compile_program(spec)  # The sources' schemas are not used here, but a mistake in one must not pass.
+        self._spec, self._now = reading_json(spec), now
+        self._program = compile_program(self._spec)
+        self._state = MemoryState()
+        self._matched: set[str] = set()
+        self._warnings: set[str] = set()
+        self._folded_any = False
+        self._forwarded: list[list[bytes]] = [[] for _ in self._program.forwards]
+        self.bad: list[BadLine] = []
+        """In the order of their lines."""
+        self.ignored: Counter[str] = Counter()
+        self.halt: BadLine | None = None
+        """The line at which the projection would stop."""
+
+    def feed(self, lines: Iterable[str], keep_forwarded: bool = False) -> None:
+        """Raises InvalidEventFile."""
+        samples = read_samples(self._spec, lines, self._now)
+        while self.halt is None and (batch := list(islice(samples, _BATCH))):
+            bad = [sample for sample in batch if isinstance(sample, BadLine)]
+            bad += self._take([sample for sample in batch if isinstance(sample, Sample)], keep_forwarded)
+            self.bad += sorted(dict.fromkeys(bad), key=lambda line: line.line)
+            if self.bad and self._spec.on_bad_record == "Halt":
+                self.halt, self.bad = self.bad[0], []
+
+    def _take(self, samples: list[Sample], keep_forwarded: bool) -> Iterator[BadLine]:
+        lines = {(sample.topic, sample.partition, sample.offset()): sample.line for sample in samples}
+        arrivals = []
+        for (topic, partition), group in groupby(samples, lambda sample: (sample.topic, sample.partition)):
+            records = list(group)
+            if all(source.topic != topic for source in self._spec.sources):
+                self._warnings.add(f"no source reads the topic {topic}, so its lines were passed over")
+            try:
+                yield from self._forward(records, keep_forwarded)
+                if topic not in self._program.stored_topics:
+                    continue
+                extracted = self._program.extract(topic, partition, records, self._now)
+            except Halt as halt:
+                self.halt = BadLine(lines[topic, partition, halt.offset], halt.reason, str(halt))
+                break
+            arrivals.append(Arrivals(topic, partition, extracted.events))
+            self._folded_any |= bool(extracted.events)
+            self._warnings |= extracted.warnings
+            self.ignored.update({cause: len(offsets) for cause, offsets in extracted.ignored.items()})
+            for bad in extracted.bad:
+                yield BadLine(lines[topic, partition, bad.offset], bad.cause, bad.message)
+        folded = self._program.fold.apply(self._state, arrivals, self._now)
+        self._state.commit(folded)
+        self._matched |= folded.matched
+        self.ignored.update(folded.ignored)
+        for refused in folded.refused:
+            yield BadLine(lines[refused.topic, refused.partition, refused.offset], refused.cause, refused.message)
+
+    def _forward(self, records: list[Sample], keep: bool) -> Iterator[BadLine]:
+        by_offset = {record.offset(): record for record in records}
+        for forward, kept in zip(self._program.forwards, self._forwarded, strict=True):
+            if forward.source_topic != records[0].topic:
+                continue
+            published, failed = forward.apply(records[0].partition, records, self._now)
+            yield from (BadLine(by_offset[bad.offset].line, bad.cause, bad.message) for bad in failed)
+            for offset, key, value, _, _ in published if keep else ():
+                shown = dumps(key and key.decode()) if forward.spec.key else by_offset[offset].key_json
+                kept.append(_published_json(forward.spec, shown, value))
+
+    def warnings(self) -> list[str]:
+        unmatched = self._program.fold.field_names - self._matched if self._folded_any else ()
+        return sorted([*self._warnings, *(f"no event matched the field {name}; is it misspelt?" for name in unmatched)])
+
+    def _rows(self) -> Iterator[tuple[bytes, bytes, tuple[int, int] | None]]:
+        window = self._spec.window
+        for key, start, row in self._state.rows(window is not None, self._now):
+            yield key, row, (start, start + window.size) if window and start is not None else None
+
+    def items(self) -> list[bytes]:
+        """Sorted by key, then window."""
+        return [item_json(*row) for row in self._rows()]
+
+    def published(self) -> list[bytes]:
+        """What each forward publishes, then each output's record of each row. Rows that do not fit add warnings."""
+        records = [record for kept in self._forwarded for record in kept]
+        grace = self._spec.window.grace if self._spec.window else 0
+        for output in self._program.outputs:
+            for key, row, window in self._rows():
+                if window and output.spec.emit == "Closed" and window[1] + grace > self._now:
+                    continue
+                text = key.decode()
+                shown = (
+                    {"key": text, "start": format_time(window[0]), "end": format_time(window[1])} if window else text
+                )
+                try:
+                    records.append(_published_json(output.spec, dumps(shown), output.encode(text, row, window)))
+                except BadValue as error:
+                    self._warnings.add(f"a row cannot be published to {output.spec.topic}: {error.cause}: {error}")
+        return records
+
+
+def _published_json(to: Publication, key: bytes, value: bytes | None) -> bytes:
+    """The value is shown as a consumer would decode it."""
+    if value is None:
+        value = b"null"
+    elif to.schema_ is not None:
+        value = dumps(_avro_reader(to.schema_).read(value, Sample(0, to.topic, 0, key, 0, None, value, 0, None)))
+    elif to.value_format != "JSON":
+        value = dumps(READERS[to.value_format](value))
+    return b'{"topic":%b,"key":%b,"value":%b}' % (dumps(to.topic), key, value.translate(None, b"\r\n"))
+
+
+@cache
+def _avro_reader(schema: str) -> AvroReader:
+    return AvroReader("value", schema, None, connect=False)
