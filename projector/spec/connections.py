@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, mod
 
 from projector.spec.base import FieldError, Model, Secret, Url, rules
 from projector.spec.client_settings import check_consumer, check_producer
+from projector.spec.redis_url import parse_redis_url
 
 Setting = Annotated[
     str,
@@ -106,6 +107,17 @@ class Redis(Model):
     """The password, in place of one in the URL."""
     tls: Tls | None = None
     """Certificates for TLS."""
+    sentinel_password: Secret | None = None
+    """The password of the Sentinels themselves, if they ask for one."""
+
+    @model_validator(mode="after")
+    def _readable_url(self) -> Self:
+        try:
+            if self.url.value is not None:
+                parse_redis_url(self.url.value)
+        except ValueError as error:
+            raise FieldError("url", str(error)) from None
+        return self
 
 
 class SchemaRegistry(Model):

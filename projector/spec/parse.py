@@ -56,11 +56,15 @@ def _mistake(error: ErrorDetails) -> Mistake:
     return Mistake(path.lstrip("."), cause)
 
 
+def mistakes(error: ValidationError) -> list[Mistake]:
+    return [_mistake(details) for details in error.errors()]
+
+
 def parse_resource(data: object) -> EventProjection:
     try:
         return EventProjection.model_validate(data)
     except ValidationError as error:
-        raise InvalidSpec(map(_mistake, error.errors())) from None
+        raise InvalidSpec(mistakes(error)) from None
 
 
 class _Loader(yaml.SafeLoader):

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo install test test-cluster lint generate
+
+demo: install ## Start Kafka and Redis, feed two topics, and query their projections
+	@$(BIN)/projector demo
+
+install: .venv/.installed ## Only set up .venv
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+test: lint ## Static checks, then every test that this machine can run
+	$(BIN)/pytest
+
+test-cluster: install ## Only the tests with real pods
+	$(BIN)/pytest -m cluster
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate: install ## Write the CRD and the reference page from the models
+	$(BIN)/python -m projector.spec.generate

@@ -1,0 +1,5 @@
+import sys
+
+from projector.cli.main import main
+
+sys.exit(main())

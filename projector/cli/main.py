@@ -1,0 +1,102 @@
+"""The command line. Each command imports what it needs, so that the quick ones start quickly."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from projector.cli.failure import Failure
+from projector.secrets import DEFAULT_DIRECTORY
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError("expected a number from 0 to 65535")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="projector", description="Kafka topics as queryable tables, exactly once.")
+    parser.add_argument("--version", action="version", version=version("eventprojection"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text, parents=parents)
+
+    servers = argparse.ArgumentParser(add_help=False)
+    servers.add_argument("--kafka", metavar="HOST:PORT", help="in place of spec.kafka.bootstrapServers")
+    servers.add_argument("--redis", metavar="URL", help="in place of spec.redis")
+    servers.add_argument(
+        "--secrets",
+        metavar="DIR",
+        type=Path,
+        default=DEFAULT_DIRECTORY,
+        help="a secretKeyRef is read from DIR/<name>/<key> (default: %(default)s)",
+    )
+
+    demo = command("demo", "Start Kafka and Redis, feed two topics, and query their projections.")
+    demo.add_argument("--port", type=_port, help="default: 8080, or any free port if that is taken")
+    command("sandbox", "Start only Kafka and Redis, on free loopback ports.")
+
+    run = command("run", "Run projections without Kubernetes. With no Redis named, start one.", servers)
+    run.add_argument("files", metavar="FILE", type=Path, nargs="+")
+    run.add_argument("--host", default="127.0.0.1", help="the address to serve on (default: %(default)s)")
+    run.add_argument("--port", type=_port, default=8080, help="0 takes any free port (default: %(default)s)")
+    run.add_argument("--standby", action="store_true", help="build the revision, but neither publish nor take over")
+
+    command("check", "Validate files, with no server.").add_argument("files", metavar="FILE", type=Path, nargs="+")
+
+    preview = command("preview", "Print the rows that some events give, with no server.")
+    preview.add_argument("file", metavar="FILE", type=Path)
+    preview.add_argument("events", metavar="EVENTS.jsonl", type=Path)
+    preview.add_argument("--now", metavar="TIME", help="sets the clock")
+
+    plan = command("plan", "Print the revision, and the topics, groups and ACLs that it needs.")
+    plan.add_argument("file", metavar="FILE", type=Path)
+    purge = command("purge", "Remove a stopped projection's own topics, groups and Redis keys.", servers)
+    purge.add_argument("file", metavar="FILE", type=Path)
+    return parser
+
+
+def _dispatch(args: argparse.Namespace) -> int:
+    if args.command == "sandbox":
+        from projector.cli.sandbox import sandbox
+
+        return sandbox()
+    if args.command == "demo":
+        from projector.cli.demo import demo
+
+        return demo(args.port)
+
+    from projector.cli import files
+
+    if args.command == "check":
+        return files.check(args.files)
+    if args.command == "preview":
+        from projector.cli.preview import preview
+
+        return preview(files.load_one(args.file), args.events, args.now)
+    if args.command == "plan":
+        from projector.cli.plan import plan
+
+        return plan(files.load([args.file]))
+    if args.command == "purge":
+        from projector.cli.purge import purge
+
+        return purge(files.redirect(files.load([args.file]), args.kafka, args.redis), args.secrets)
+
+    from projector.cli.run import run
+
+    resources = files.redirect(files.load(args.files), args.kafka, args.redis)
+    return run(resources, args.host, args.port, args.secrets, args.standby)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(_parser().parse_args(argv))
+    except Failure as failure:
+        print(failure, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,121 @@
+"""`projector run`: worker processes for each projection, and one that answers queries for all."""
+
+import logging
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from projector.cli import logs
+from projector.cli.failure import Failure
+from projector.cli.progress import show_progress
+from projector.cli.supervisor import Supervisor
+from projector.engine import workers
+from projector.engine.context import Projection
+from projector.engine.monitor import Monitor
+from projector.engine.registry import open_registry
+from projector.language.program import compile_program
+from projector.problems import Trouble
+from projector.sandbox.programs import SandboxError
+from projector.sandbox.redis import Server
+from projector.secrets import Secrets
+from projector.spec.connections import Redis
+from projector.spec.resource import EventProjection
+from projector.store.connection import RedisTarget
+
+log = logging.getLogger(__name__)
+
+
+def open_projection(resource: EventProjection, secrets: Secrets, redis: Redis, standby: bool = False) -> Projection:
+    program = compile_program(resource.spec, open_registry(resource.spec, secrets))
+    return Projection(resource, program, secrets, RedisTarget(redis, secrets), standby)
+
+
+def run(resources: Sequence[EventProjection], host: str, port: int, mounted: Path, standby: bool) -> int:
+    logs.configure()
+    if len({resource.spec.http.tls for resource in resources}) > 1:
+        raise Failure("spec.http.tls: projections that share a port must agree on it")
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(host, port))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="projector-")))
+        secrets, own_redis = Secrets(mounted, scratch), None
+        programs: dict[str, Callable[[], None]] = {}
+        monitors = []
+        for resource in resources:
+            if not (redis := resource.spec.redis):
+                redis = own_redis = own_redis or _start_redis(stack, scratch)
+            projection = open_projection(resource, secrets, redis, standby)
+            reports = {role: scratch / f"{projection.name}.{role}.json" for role in workers.roles(projection)}
+            programs |= {
+                f"{projection.name} {role}": partial(_work, projection, role, reports[role]) for role in reports
+            }
+            monitors.append(Monitor(projection, list(reports.values())))
+        programs["http"] = partial(_serve, monitors, listener)
+        _check_http_secrets(resources, secrets)
+        scheme, (address, port, *_) = "https" if resources[0].spec.http.tls else "http", listener.getsockname()
+        url = f"{scheme}://{f'[{address}]' if ':' in address else address}:{port}"
+        log.info("Serving %s at %s", ", ".join(resource.name for resource in resources), url, extra={"url": url})
+        Supervisor(programs).run(_Rotation(secrets).happened)
+    return 0
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        raise Failure(f"Cannot serve on {host}:{port}: {error.strerror}. Choose another --host or --port.") from None
+
+
+def _start_redis(stack: ExitStack, scratch: Path) -> Redis:
+    try:
+        server = stack.enter_context(Server(scratch / "redis"))
+    except SandboxError as error:
+        raise Failure(str(error)) from None
+    log.info("No Redis was named, so one runs at %s for as long as this process", server.url)
+    return Redis.model_validate({"url": server.url})
+
+
+def _check_http_secrets(resources: Sequence[EventProjection], secrets: Secrets) -> None:
+    """Without these there is no endpoint at which to report that they are missing."""
+    try:
+        for http in (resource.spec.http for resource in resources):
+            for secret in filter(None, [http.bearer_token, *((http.tls.cert, http.tls.key) if http.tls else ())]):
+                secrets.text(secret)
+    except Trouble as trouble:
+        raise Failure(str(trouble)) from None
+
+
+class _Rotation:
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets, self._seen, self._due = secrets, secrets.fingerprint(), 0.0
+
+    def happened(self) -> bool:
+        if time.monotonic() < self._due:
+            return False
+        self._due = time.monotonic() + 2
+        try:
+            before, self._seen = self._seen, self._secrets.fingerprint()
+        except OSError:
+            return False  # It is being replaced just now.
+        if before != self._seen:
+            log.info("A Secret has changed; connecting afresh")
+        return before != self._seen
+
+
+def _work(projection: Projection, role: str, report: Path) -> None:
+    logs.configure(projection=projection.name, revision=projection.names.revision)
+    workers.work(projection, role, report)
+
+
+def _serve(monitors: Sequence[Monitor], listener: socket.socket) -> None:
+    from projector.api.server import serve
+
+    if sys.stderr.isatty():
+        show_progress(monitors)
+    serve(monitors, listener)

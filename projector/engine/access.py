@@ -1,0 +1,50 @@
+"""The least that a projection's Kafka and Redis users must be allowed. No I/O."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from projector.engine.names import own_topics
+from projector.spec.resource import EventProjection
+
+_REDIS_COMMANDS = """
+    evalsha script|load hget hmget hset hdel hlen hexists hgetall zadd zrem zscore zrangebylex zrevrangebylex
+    unlink time info ping select cluster|slots cluster|shards command
+"""
+
+
+@dataclass(frozen=True)
+class Acl:
+    resource: Literal["Topic", "Group", "TransactionalId"]
+    name: str
+    pattern: Literal["Literal", "Prefixed"]
+    operations: list[str]
+
+
+def users_topics(resource: EventProjection) -> tuple[list[str], list[str]]:
+    """Those that it reads, and those that it writes to but does not own."""
+    spec = resource.spec
+    published = [*(forward for source in spec.sources for forward in source.forward), *spec.outputs]
+    written = [to.topic for to in published] + ([spec.dead_letter.topic] if spec.dead_letter.topic else [])
+    own = own_topics(resource)
+    return (
+        list(dict.fromkeys(source.topic for source in spec.sources)),
+        [topic for topic in dict.fromkeys(written) if topic not in own],
+    )
+
+
+def kafka_acls(resource: EventProjection) -> list[Acl]:
+    """Each of Read, Write and Delete implies Describe. Delete on a topic is also what trims the shuffle."""
+    read, written = users_topics(resource)
+    create = ["Create"] if resource.spec.kafka.internal_topics.create else []
+    return [
+        *(Acl("Topic", topic, "Literal", ["Read", "DescribeConfigs"]) for topic in read),
+        *(Acl("Topic", topic, "Literal", ["Write"]) for topic in written),
+        Acl("Topic", resource.prefix, "Prefixed", ["Read", "Write", "Delete", "DescribeConfigs", *create]),
+        Acl("Group", resource.prefix, "Prefixed", ["Read", "Delete"]),
+        Acl("TransactionalId", resource.prefix, "Prefixed", ["Write"]),
+    ]
+
+
+def redis_acl(resource: EventProjection) -> str:
+    """Rules for ACL SETUSER."""
+    return " ".join([f"~evp:{{{resource.prefix}*", *(f"+{command}" for command in _REDIS_COMMANDS.split())])

@@ -1,0 +1,129 @@
+"""Kafka clients with the projection's credentials and the settings that its guarantees rest on."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from projector.engine.errors import LINK_FAILURES, explain
+from projector.engine.names import MAX_MESSAGE_BYTES
+from projector.secrets import Secrets
+from projector.spec.base import Secret
+from projector.spec.connections import Kafka
+
+Settings = dict[str, Any]
+
+_PREFERRED: Settings = {
+    "client.id": "eventprojection",
+    "retry.backoff.ms": 10,
+    "reconnect.backoff.max.ms": 2000,
+    "socket.keepalive.enable": True,
+    "socket.connection.setup.timeout.ms": 10_000,
+    "topic.metadata.refresh.fast.interval.ms": 100,
+    "enable.metrics.push": False,
+    "log_level": 0,
+}
+_PREFERRED_BY_CONSUMERS: Settings = {
+    "fetch.queue.backoff.ms": 10,
+    "fetch.error.backoff.ms": 100,
+    "session.timeout.ms": 9000,
+    "heartbeat.interval.ms": 500,
+}
+_NEEDED_BY_CONSUMERS: Settings = {
+    "isolation.level": "read_committed",
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "auto.offset.reset": "error",
+    "allow.auto.create.topics": False,
+}
+_PREFERRED_BY_PRODUCERS: Settings = {
+    "compression.type": "lz4",
+    "linger.ms": 2,
+    "partitioner": "murmur2_random",
+    "message.max.bytes": MAX_MESSAGE_BYTES,
+    "queue.buffering.max.messages": 1_000_000,
+    "queue.buffering.max.kbytes": 32 << 10,
+}
+_NEEDED_BY_PRODUCERS: Settings = {"enable.idempotence": True, "acks": "all", "allow.auto.create.topics": False}
+_ALIASES = {
+    "compression.codec": "compression.type",
+    "queue.buffering.max.ms": "linger.ms",
+    "fetch.message.max.bytes": "max.partition.fetch.bytes",
+}
+
+
+class Clients:
+    def __init__(self, spec: Kafka, secrets: Secrets, group: str) -> None:
+        """`group` is named by readers that never join it, because the client insists on one."""
+        self._spec, self._secrets, self._group = spec, secrets, group
+        self._link_failures: dict[int, tuple[float, KafkaError]] = {}
+
+    @contextmanager
+    def consumer(self, preferred: Settings | None = None, group: str | None = None) -> Iterator[Consumer]:
+        needed = _NEEDED_BY_CONSUMERS | {"group.id": group or self._group}
+        consumer = Consumer(self._settings(_PREFERRED_BY_CONSUMERS | (preferred or {}), self._spec.consumer) | needed)
+        try:
+            yield consumer
+        finally:
+            consumer.close()
+
+    @contextmanager
+    def producer(self, transactional_id: str | None = None) -> Iterator[Producer]:
+        """What is still unsent at the end is dropped."""
+        preferred = {"transaction.timeout.ms": 30_000} if transactional_id else {"message.timeout.ms": 30_000}
+        needed = _NEEDED_BY_PRODUCERS | ({"transactional.id": transactional_id} if transactional_id else {})
+        producer = Producer(self._settings(_PREFERRED_BY_PRODUCERS | preferred, self._spec.producer) | needed)
+        try:
+            yield producer
+        finally:
+            producer.purge()
+            producer.close()
+
+    def admin(self) -> AdminClient:
+        links = {name: value for name, value in self._spec.consumer.items() if name.startswith(_LINK_SETTINGS)}
+        return AdminClient(self._settings({"allow.auto.create.topics": False}, links))
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turns the client's errors into Trouble. A time-out is put down to the link failure behind it, if any."""
+        try:
+            yield
+        except KafkaException as error:
+            recent = (self._link_failures.get(code) for code in LINK_FAILURES)
+            link = next((seen[1] for seen in recent if seen and time.monotonic() - seen[0] < 45), None)
+            raise explain(error.args[0], link, self._spec.bootstrap_servers) from None
+
+    def _note(self, error: KafkaError) -> None:
+        self._link_failures[error.code()] = (time.monotonic(), error)
+
+    def _settings(self, preferred: Settings, users: dict[str, str]) -> Settings:
+        chosen = {_ALIASES.get(name, name): value for name, value in users.items()}
+        servers = {"bootstrap.servers": self._spec.bootstrap_servers.replace(" ", ""), "error_cb": self._note}
+        return _PREFERRED | preferred | chosen | servers | self._security()
+
+    def _security(self) -> Settings:
+        tls, sasl, text = self._spec.tls, self._spec.sasl, self._secrets.text
+        settings: Settings = {"security.protocol": ("SASL_" if sasl else "") + ("SSL" if tls else "PLAINTEXT")}
+        secrets: dict[str, Secret | None] = {}
+        if tls:
+            secrets |= {"ssl.ca.pem": tls.ca, "ssl.certificate.pem": tls.cert, "ssl.key.pem": tls.key}
+            if not tls.ca:
+                settings["ssl.ca.location"] = "probe"
+        if sasl:
+            settings["sasl.mechanism"] = sasl.mechanism
+        if sasl and sasl.mechanism == "OAUTHBEARER":
+            settings |= {"sasl.oauthbearer.method": "oidc", "sasl.oauthbearer.token.endpoint.url": sasl.token_url}
+            settings |= {"sasl.oauthbearer.scope": sasl.scope} if sasl.scope else {}
+            secrets |= {
+                "sasl.oauthbearer.client.id": sasl.client_id,
+                "sasl.oauthbearer.client.secret": sasl.client_secret,
+            }
+        elif sasl:
+            secrets |= {"sasl.username": sasl.username, "sasl.password": sasl.password}
+        return settings | {name: text(secret) for name, secret in secrets.items() if secret}
+
+
+_LINK_SETTINGS = ("broker.", "client.", "sasl.", "socket.", "ssl.")

@@ -1,0 +1,75 @@
+"""Where route begins in each of its partitions, and what it does when a source no longer has that place."""
+
+from collections.abc import Sequence
+
+from projector.engine.admin import Partition
+from projector.engine.context import Projection
+from projector.engine.errors import Again
+from projector.engine.jobs import Job
+from projector.engine.ledger import Revision, Start
+from projector.engine.shuffle import Lane
+from projector.engine.steward import Steward
+from projector.problems import Halted
+from projector.store.layout import Checkpoint, ShardHead
+
+_ACCEPT = "Set onDataLoss to Earliest or Latest to go on without them."
+
+
+def settled_checkpoints(projection: Projection, revision: Revision, job: Job) -> list[Checkpoint]:
+    """Waits until every shard has applied the shuffle as it is now, and Redis shows that.
+
+    So an old copy in Redis is never taken for the truth, and nothing that the shuffle still holds is taken for lost.
+    """
+    names, shards = projection.names, range(revision.shards)
+    ends = projection.admin.offsets(
+        [(topic, shard) for topic in (names.shuffle, names.changelog) for shard in shards], "end"
+    )
+
+    def settled(shard: int, head: ShardHead) -> bool:
+        return (
+            head.token is not None
+            and head.readable
+            and head.token.changelog_id == revision.changelog_id
+            and head.token.offset + 1 >= ends[names.changelog, shard]  # The last is a transaction's marker.
+            and head.checkpoint.shuffle_id == revision.shuffle_id
+            and head.checkpoint.shuffle_offset >= ends[names.shuffle, shard]
+        )
+
+    while not all(map(settled, shards, heads := projection.board.heads())):
+        job.report(None)
+        job.wait(0.05)
+    return [head.checkpoint for head in heads]
+
+
+def offsets_applied(checkpoints: Sequence[Checkpoint], partition: Partition, start: Start) -> list[int]:
+    """Each shard's next offset, in the partition's present generation."""
+    positions = [checkpoint.position(*partition) for checkpoint in checkpoints]
+    if any(position and position.generation > start.generation for position in positions):
+        raise Again(1)
+    return [one.offset if one and one.generation == start.generation else start.offset for one in positions]
+
+
+def open_lanes(
+    projection: Projection, revision: Revision, partitions: Sequence[Partition], job: Job
+) -> list[tuple[Lane, int]]:
+    """Each lane at its lowest checkpoint, with the offset to read from: a later one only if a loss is accepted."""
+    checkpoints, policy = settled_checkpoints(projection, revision, job), projection.spec.on_data_loss
+    lows, highs = projection.admin.offsets(partitions, "start"), projection.admin.offsets(partitions, "end")
+    lanes = []
+    for partition in partitions:
+        topic, number = partition
+        start, low, high = revision.sources[topic].start(number), lows[partition], highs[partition]
+        applied = offsets_applied(checkpoints, partition, start)
+        lane = Lane(topic, number, start.generation, start.offset, min(applied))
+        if low <= lane.next and max(applied) <= high:
+            lanes.append((lane, lane.next))
+        elif policy == "Halt":
+            gap = f"{lane.next}-{low - 1}, which were not read" if lane.next < low else f"{high}-{max(applied) - 1}"
+            halted = Halted("SourceDataLost", f"Partition {number} of {topic} has lost offsets {gap}. {_ACCEPT}")
+            job.report(halted.problem, f"{topic}:{number}")
+        elif lane.next < low:
+            lanes.append((lane, low if policy == "Earliest" else projection.admin.offset(topic, number, "stable")))
+        else:
+            Steward(projection, job).start_anew(topic, number, Start(start.generation + 1, high))
+            raise Again(1)
+    return lanes

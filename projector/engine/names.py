@@ -1,0 +1,92 @@
+"""The names of everything that a projection has in Kafka and Redis, and the settings of its topics. No I/O."""
+
+from dataclasses import dataclass
+
+from projector.spec.resource import EventProjection
+from projector.spec.revision import revision_name
+from projector.store.layout import Keyspace
+
+MAX_MESSAGE_BYTES = 8 << 20
+LEDGER_PARTITION = 0
+PUBLISHING_PARTITION = 1
+"""Publishers' positions have a partition of their own, so that their open transactions never hold up a start."""
+
+_HOUR = 3_600_000
+_COMPACTED = {"segment.ms": str(_HOUR), "max.compaction.lag.ms": str(24 * _HOUR)}
+
+
+@dataclass(frozen=True)
+class Names:
+    prefix: str
+    revision: str
+
+    @classmethod
+    def of(cls, resource: EventProjection) -> "Names":
+        return cls(resource.prefix, revision_name(resource.spec))
+
+    @property
+    def control(self) -> str:
+        """The control topic, and the transactional id of its ledger's writer."""
+        return f"{self.prefix}control"
+
+    @property
+    def dead_letters(self) -> str:
+        return f"{self.prefix}deadletter"
+
+    @property
+    def changelog(self) -> str:
+        return f"{self.prefix}{self.revision}.changelog"
+
+    @property
+    def shuffle(self) -> str:
+        return f"{self.prefix}{self.revision}.shuffle"
+
+    @property
+    def route_group(self) -> str:
+        return f"{self.prefix}{self.revision}.route"
+
+    @property
+    def reduce_group(self) -> str:
+        return f"{self.prefix}{self.revision}.reduce"
+
+    @property
+    def publish_group(self) -> str:
+        return f"{self.prefix}publish"
+
+    def shard_transactions(self, shard: int) -> str:
+        return f"{self.reduce_group}.{shard}"
+
+    def keyspace(self, shards: int) -> Keyspace:
+        return Keyspace(self.prefix + self.revision, shards)
+
+
+@dataclass(frozen=True)
+class TopicPlan:
+    name: str
+    partitions: int
+    config: dict[str, str]
+
+
+def dead_letter_topic(resource: EventProjection) -> str | None:
+    spec = resource.spec
+    return (spec.dead_letter.topic or Names.of(resource).dead_letters) if spec.on_bad_record == "DeadLetter" else None
+
+
+def own_topics(resource: EventProjection) -> dict[str, TopicPlan]:
+    """By name. The user's settings go over the preferred ones and under those that safety needs."""
+    names, spec = Names.of(resource), resource.spec
+
+    def plan(name: str, partitions: int, preferred: dict[str, str], needed: dict[str, str]) -> TopicPlan:
+        always = {"max.message.bytes": str(MAX_MESSAGE_BYTES)}
+        return TopicPlan(name, partitions, preferred | spec.kafka.internal_topics.config | needed | always)
+
+    compact, delete = {"cleanup.policy": "compact"}, {"cleanup.policy": "delete"}
+    forever = delete | {"retention.ms": "-1", "retention.bytes": "-1"}
+    plans = [
+        plan(names.control, 2, _COMPACTED, compact),
+        plan(names.changelog, spec.shards, _COMPACTED | {"segment.bytes": str(128 << 20)}, compact),
+        plan(names.shuffle, spec.shards, {"segment.bytes": str(64 << 20)}, forever),
+    ]
+    if dead_letter_topic(resource) == names.dead_letters:
+        plans.append(plan(names.dead_letters, 1, {"retention.ms": str(14 * 24 * _HOUR)}, delete))
+    return {plan.name: plan for plan in plans}

@@ -1,0 +1,79 @@
+"""Removes what replaced revisions leave behind. Only ever by recorded name."""
+
+from collections.abc import Collection, Iterator
+
+from msgspec.structs import replace
+
+from projector.engine.context import Projection, now_millis
+from projector.engine.ledger import Changes, Entries, Ledger, Revision, revision_key
+from projector.engine.names import Names
+from projector.store.board import Board
+
+_SETTLING_MILLIS = 10_000
+_ABANDONED_MILLIS = 300_000
+
+
+def to_retire(entries: Entries, history_limit: int, needed: Collection[str], now: int) -> Iterator[Revision]:
+    """Revisions in the stage that they should have if nobody runs them. `needed` keep their changelog in any case.
+
+    The newest one that was started since the last takeover may be a rebuild whose pods are away, so it only rests.
+    """
+    if (serving := entries.serving) is None:
+        return
+    others = [revision for revision in entries.revisions.values() if revision.name != serving.revision]
+    building = max((one for one in others if one.at > serving.at), key=lambda one: one.at, default=None)
+    for revision in others:
+        kept = revision is building or revision.name in (*serving.replaced[:history_limit], *needed)
+        patience = _ABANDONED_MILLIS if revision is building else _SETTLING_MILLIS
+        if revision.stage == "dropping" or (revision.stage == "resting" and not kept):
+            yield replace(revision, stage="dropping", at=now)
+        elif revision.stage == "active" and now - revision.at > patience:
+            yield replace(revision, stage="resting") if kept else replace(revision, stage="dropping", at=now)
+
+
+def retire(projection: Projection, ledger: Ledger, control_id: str, needed: Collection[str]) -> None:
+    """The ledger says so before anything is deleted, so that a revision that starts meanwhile knows."""
+    chosen: list[Revision] = []
+
+    def decide(entries: Entries) -> Changes:
+        mine = entries.serving and entries.serving.revision == projection.names.revision
+        kept = needed if projection.spec.kafka.internal_topics.create else entries.revisions  # Not ours to delete.
+        due = to_retire(entries, projection.spec.revision_history_limit, kept, now_millis()) if mine else ()
+        chosen[:] = [one for one in due if not projection.admin.busy_groups(_groups(projection, one))]
+        # What a resting revision loses is rebuilt by itself, so that can go first, and is never left half done.
+        for revision in chosen:
+            _clear(projection, revision.name, revision.shards)
+        return {revision_key(revision.name): revision for revision in chosen}
+
+    ledger.amend(control_id, decide)
+    for revision in chosen:
+        if revision.stage == "dropping":
+            drop(projection, ledger, control_id, revision)
+
+
+def drop(projection: Projection, ledger: Ledger, control_id: str, revision: Revision) -> None:
+    names = Names(projection.names.prefix, revision.name)
+    _clear(projection, revision.name, revision.shards)
+    changelog = projection.admin.topics([names.changelog]).get(names.changelog)
+    if changelog and changelog.id == revision.changelog_id:
+        projection.admin.delete_topic(names.changelog)
+
+    def decide(entries: Entries) -> Changes:
+        found = entries.revisions.get(revision.name)
+        return {revision_key(revision.name): None} if found and found.stage == "dropping" else {}
+
+    ledger.amend(control_id, decide)
+
+
+def _groups(projection: Projection, revision: Revision) -> list[str]:
+    names = Names(projection.names.prefix, revision.name)
+    return [names.reduce_group, names.route_group]
+
+
+def _clear(projection: Projection, revision: str, shards: int) -> None:
+    names = Names(projection.names.prefix, revision)
+    Board(projection.redis_client, names.keyspace(shards)).erase()
+    for group in (names.reduce_group, names.route_group):
+        projection.admin.delete_group(group)
+    if projection.spec.kafka.internal_topics.create:
+        projection.admin.delete_topic(names.shuffle)

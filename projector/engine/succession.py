@@ -1,0 +1,105 @@
+"""How a revision comes to serve: it catches up, is found to lack no history, and then clears its predecessors away."""
+
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from projector.engine.context import Projection, now_millis
+from projector.engine.errors import Again
+from projector.engine.history import History, last_checkpoint
+from projector.engine.jobs import Job
+from projector.engine.lanes import offsets_applied
+from projector.engine.ledger import SERVING, SERVING_KEY, Changes, Entries, Serving, revision_key
+from projector.engine.names import Names
+from projector.engine.retirement import retire
+from projector.engine.survey import Surveyor, View
+from projector.problems import Halted, Trouble
+from projector.store.layout import Checkpoint
+
+_TIDY_SECONDS = 5
+_REMEMBERED = 32
+
+
+class Succession:
+    def __init__(self, projection: Projection) -> None:
+        self._projection, self._names = projection, projection.names
+        self._surveyor: Surveyor | None = None
+
+    def run(self, job: Job) -> NoReturn:
+        surveyor = self._surveyor = self._surveyor or Surveyor(self._projection, job)
+        while True:
+            view = self._view(surveyor)
+            if not job.reporter.caught_up or not (view.is_serving or self._projection.standby):
+                self._advance(surveyor, view, job)
+                job.reporter.caught_up = True
+                job.reporter.changed.set()
+            elif view.is_serving:
+                retire(self._projection, surveyor.ledger, surveyor.control_id, needed=())
+            job.report(None)
+            job.wait(_TIDY_SECONDS)
+
+    def _view(self, surveyor: Surveyor) -> View:
+        try:
+            view = surveyor.survey()
+        except Trouble:
+            raise Again(1) from None  # The workers report it.
+        if len(view.sources) < len(self._projection.topics):
+            raise Again(0.5)
+        return view
+
+    def _advance(self, surveyor: Surveyor, view: View, job: Job) -> None:
+        projection, serving = self._projection, view.serving
+        entries = surveyor.ledger.read(surveyor.control_id)
+        old = entries.revisions.get(serving.revision) if serving and not view.is_serving else None
+        vouched = serving is not None and view.revision.cleared == serving.at and not projection.standby
+        theirs = last_checkpoint(projection, old, job.pulse) if old and not vouched else None
+        mine = self._catch_up(view, job)
+        if serving is None or view.is_serving:
+            return
+        # A replaced revision that no standby vouched for may be a pod that is draining. It must not take the work back.
+        returning = not vouched and not projection.standby and view.revision.name in serving.replaced
+        if returning and projection.admin.busy_groups([Names(self._names.prefix, serving.revision).reduce_group]):
+            return
+        accepted = projection.spec.accept_history_loss == view.revision.name
+        history = old and History(projection, old, view.revision, job.pulse)
+        if history and theirs and not accepted and (missing := history.missing(theirs, mine)):
+            (topic, partition), count = max(missing.items(), key=lambda item: item[1])
+            message = (
+                f"The sources no longer hold {sum(missing.values())} records that revision {serving.revision} has read "
+                f"({count} of them in partition {partition} of {topic}), so rows could differ. Revert the change, "
+                f"or set acceptHistoryLoss: {view.revision.name}"
+            )
+            job.report(Halted("HistoryIncomplete", message).problem)
+            raise Again(30)
+        surveyor.ledger.amend(surveyor.control_id, lambda entries: self._succeed(entries, serving))
+
+    def _succeed(self, entries: Entries, serving: Serving) -> Changes:
+        name = self._names.revision
+        if entries.serving != serving:
+            raise Again
+        if self._projection.standby:
+            revision = entries.revisions[name]
+            return {} if revision.cleared == serving.at else {revision_key(name): replace(revision, cleared=serving.at)}
+        replaced = [serving.revision, *(other for other in serving.replaced if other != name)][:_REMEMBERED]
+        return {SERVING_KEY: Serving(SERVING.version, name, replaced, max(now_millis(), serving.at + 1))}
+
+    def _catch_up(self, view: View, job: Job) -> Checkpoint:
+        """Waits until the shards have passed the sources' present ends, and are then close behind their new ones."""
+        projection = self._projection
+        partitions = [one for topic in projection.program.stored_topics for one in view.sources[topic].all]
+        starts = {(topic, number): view.revision.sources[topic].start(number) for topic, number in partitions}
+        for _ in range(3):
+            began, ends = now_millis(), projection.admin.offsets(partitions, "stable")
+            while True:
+                heads = projection.board.heads()
+                checkpoints = [head.checkpoint for head in heads]
+                if all(head.readable for head in heads) and all(
+                    min(offsets_applied(checkpoints, one, starts[one])) >= end for one, end in ends.items()
+                ):
+                    break
+                if job.problems.get("") and job.problems[""].reason != "HistoryIncomplete":
+                    job.report(None)
+                job.wait(0.05 if now_millis() - began < 10_000 else 0.5)
+            if now_millis() - began < 5000:
+                break
+        return checkpoints[0]

@@ -1,0 +1,97 @@
+"""The worker processes of a projection. Each joins a group while Kafka is as the ledger says, and leaves otherwise."""
+
+import gc
+import signal
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+from projector.engine.admin import Partition
+from projector.engine.context import Projection
+from projector.engine.crew import Attempt, Staffing, join
+from projector.engine.damage import DamageLog
+from projector.engine.errors import Again
+from projector.engine.jobs import Job, Reporter
+from projector.engine.route import route
+from projector.engine.shard import reduce_shard
+from projector.engine.steward import Steward
+from projector.engine.succession import Succession
+from projector.engine.survey import Surveyor, View
+
+_SURVEY_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Duty:
+    group: str
+    topics: list[str]
+    staffing: Staffing
+    basis: object
+    """What the jobs rest on. They start afresh when it changes."""
+    offsets: dict[Partition, int] | None = None
+
+
+def _routing(projection: Projection, view: View) -> Duty:
+    revision = view.revision
+    applied: dict[Partition, int] = {}
+    stored = [topic for topic in view.sources if topic in projection.program.stored_topics]
+    topics = [] if projection.spec.suspend else stored
+
+    def staffing(share: list[Partition]) -> Mapping[str, Attempt]:
+        return {f"route {hash(tuple(share)) & 0xFFFFFFFF:08x}": partial(route, projection, revision, share, applied)}
+
+    basis = (topics, revision.changelog_id, revision.shuffle_id, revision.logic, revision.sources)
+    return Duty(projection.names.route_group, topics, staffing, basis, applied)
+
+
+def _reducing(projection: Projection, view: View) -> Duty:
+    revision, damage = view.revision, DamageLog(projection)
+
+    def staffing(share: list[Partition]) -> Mapping[str, Attempt]:
+        shards = [shard for _, shard in share if shard < revision.shards]
+        return {f"shard {shard}": partial(reduce_shard, projection, revision, shard, damage) for shard in shards}
+
+    basis = (revision.changelog_id, revision.shuffle_id, revision.logic)
+    return Duty(projection.names.reduce_group, [projection.names.shuffle], staffing, basis)
+
+
+_DUTIES: dict[str, Callable[[Projection, View], Duty]] = {"route": _routing, "reduce": _reducing}
+
+
+def roles(projection: Projection) -> list[str]:
+    return ["route", "reduce"]
+
+
+def work(projection: Projection, role: str, report: Path) -> None:
+    """Runs until SIGTERM. The route worker also keeps the ledger."""
+    reporter = Reporter(report, projection.explained)
+    main = Job(role, reporter, lambda job: _serve(projection, surveyor, _DUTIES[role], job))
+    surveyor = (Steward if role == "route" else Surveyor)(projection, main)
+    signal.signal(signal.SIGTERM, lambda *_: main.stopping.set())
+    if role == "route":
+        Job("succession", reporter, Succession(projection).run).thread.start()
+    # Batches make millions of short-lived objects and no cycles. `_serve` collects what failures leave.
+    gc.disable()
+    main.run()
+
+
+def _serve(
+    projection: Projection, surveyor: Surveyor, duty_for: Callable[[Projection, View], Duty], job: Job
+) -> NoReturn:
+    gc.collect(1)
+    duty = duty_for(projection, surveyor.survey())
+    with join(projection.clients, duty.group, duty.topics, job.reporter, duty.staffing) as crew:
+        while True:
+            due = time.monotonic() + (_SURVEY_SECONDS if duty.topics or projection.spec.suspend else 0.5)
+            while time.monotonic() < due:
+                job.pulse()
+                crew.poll(0.19)
+                job.report(None)
+            gc.collect()
+            with job.tolerating("survey"):
+                if duty_for(projection, surveyor.survey()).basis != duty.basis:
+                    raise Again
+                crew.publish(duty.offsets or {})

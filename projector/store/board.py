@@ -1,0 +1,73 @@
+"""What the replicas of a revision know together: the shards' heads, each other's problems, and "caught up"."""
+
+from typing import Any
+
+import msgspec
+from redis import RedisCluster
+
+from projector.spec.progress import Problem
+from projector.store.connection import Client
+from projector.store.layout import CHECKPOINT_FIELD, TOKEN_FIELD, Keyspace, ShardHead
+
+_CAUGHT_UP = "!caught-up"
+_NOTICE_SECONDS = 5
+# Notices are dated by Redis's clock, since the replicas' clocks may differ.
+_EXCHANGE = """
+local now = tonumber(redis.call('TIME')[1])
+local notices, fields = {}, redis.call('HGETALL', KEYS[1])
+for i = 1, #fields, 2 do
+  local at, notice = string.match(fields[i + 1], '^(%d+) (.*)$')
+  if at and (fields[i] == ARGV[1] or now - tonumber(at) > tonumber(ARGV[3])) then
+    redis.call('HDEL', KEYS[1], fields[i])
+  elseif at then
+    notices[#notices + 1] = notice
+  end
+end
+if ARGV[2] ~= '' then
+  redis.pcall('HSET', KEYS[1], ARGV[1], now .. ' ' .. ARGV[2])
+end
+return notices
+"""
+
+
+class Board:
+    def __init__(self, client: Client, keyspace: Keyspace) -> None:
+        self._client, self._keyspace = client, keyspace
+        self._exchange = client.register_script(_EXCHANGE)
+
+    def heads(self) -> list[ShardHead]:
+        pipeline = self._client.pipeline(transaction=False)
+        for shard in range(self._keyspace.shards):
+            pipeline.hmget(self._keyspace.rows(shard), TOKEN_FIELD, CHECKPOINT_FIELD)
+        return [ShardHead.decode(*fields) for fields in pipeline.execute()]
+
+    def exchange(self, replica: str, problems: list[Problem]) -> list[Problem]:
+        """Posts this replica's problems for a few seconds, and returns the others'."""
+        notice = msgspec.json.encode(problems) if problems else b""
+        others = self._exchange([self._keyspace.board], [replica, notice, _NOTICE_SECONDS])
+        return [problem for other in others for problem in msgspec.json.decode(other, type=list[Problem])]
+
+    def caught_up(self, here: bool) -> bool:
+        """Whether any replica has caught up. That outlasts restarts, and needs no Kafka to be known."""
+        marked = bool(self._client.hexists(self._keyspace.board, _CAUGHT_UP))
+        if here and not marked:
+            self._client.hset(self._keyspace.board, _CAUGHT_UP, "yes")
+        return marked or here
+
+    def evictions(self) -> int:
+        """How many keys Redis has evicted since it started."""
+        return sum(int(node["evicted_keys"]) for node in self._info("stats"))
+
+    def may_evict(self) -> bool:
+        return any(
+            node["maxmemory"] and node["maxmemory_policy"].startswith("allkeys") for node in self._info("memory")
+        )
+
+    def _info(self, section: str) -> list[dict[str, Any]]:
+        if isinstance(self._client, RedisCluster):
+            return [self._client.info(section, target_nodes=node) for node in self._client.get_primaries()]
+        return [self._client.info(section)]
+
+    def erase(self) -> None:
+        for key in self._keyspace.all():
+            self._client.unlink(key)

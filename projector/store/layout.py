@@ -1,0 +1,154 @@
+"""What a shard keeps in Redis, and under which keys. No I/O.
+
+A shard has two keys with one hash tag. `rows` is a hash from record id to record, with three more fields that start
+with `!`. `index` is a sorted set that is only ever ranged by its members' bytes; their first byte says what they are.
+"""
+
+import secrets
+from dataclasses import dataclass
+
+import msgspec
+
+from projector.versioned import Format, Versioned
+
+TOKEN_FIELD = b"!token"
+CHECKPOINT_FIELD = b"!checkpoint"
+INDEXES_FIELD = b"!indexes"
+META_FIELDS = (TOKEN_FIELD, CHECKPOINT_FIELD, INDEXES_FIELD)
+
+SENTINEL = b"!"
+"""Always in `index`, so that an evicted set can be told from an empty one."""
+EXPIRY = b"x"
+"""Then a time and an id: swept by the clock."""
+AGING = b"y"
+"""Then a time and a dedupe id: swept once the shard's event time has passed too."""
+VALUE = b"v"
+"""Starts the entries of the indexes on values. ROW and MEMBER ids stand in the set as they are."""
+
+
+@dataclass(frozen=True)
+class Keyspace:
+    base: str
+    """The projection's prefix and the revision's name."""
+    shards: int
+
+    def rows(self, shard: int) -> str:
+        return f"evp:{{{self.base}:{shard}}}:rows"
+
+    def index(self, shard: int) -> str:
+        return f"evp:{{{self.base}:{shard}}}:index"
+
+    @property
+    def board(self) -> str:
+        return f"evp:{{{self.base}}}:board"
+
+    def all(self) -> list[str]:
+        return [self.board, *(key for shard in range(self.shards) for key in (self.rows(shard), self.index(shard)))]
+
+
+class Token(Versioned):
+    """Says which state a shard's keys hold. Every write compares it and sets another."""
+
+    changelog_id: str
+    offset: int
+    """Every changelog record below it is applied. Some of the next transaction's may be too."""
+    restoring: bool
+    """The rows may be far behind or incomplete, and are not served."""
+    target: int
+    """The offset that a restore is heading for."""
+    nonce: bytes = msgspec.field(default_factory=lambda: secrets.token_bytes(8))
+    """Makes each write's token unique, so that a half-applied batch is never taken for another state."""
+
+
+TOKEN = Format(Token, 1, "A shard's token in Redis")
+
+
+class Position(msgspec.Struct, array_like=True, frozen=True):
+    generation: int
+    """Rises when the partition is accepted as a new log."""
+    offset: int
+    """The next offset to apply."""
+    read: int = 0
+    """How many records were read below it."""
+    timestamp: int | None = None
+    """Of the last record read."""
+
+
+class BadSighting(msgspec.Struct, array_like=True, frozen=True):
+    at: int
+    topic: str
+    partition: int
+    offset: int
+    cause: str
+    message: str
+
+
+class Checkpoint(Versioned):
+    """A shard's progress. It ends each of its changelog transactions, and is copied to Redis after the rows."""
+
+    sequence: int = 0
+    """Counts the shard's transactions."""
+    logic: int = 0
+    written: int = 0
+    """How many changelog records its transaction holds besides itself."""
+    at: int = 0
+    """The clock at the commit."""
+    shuffle_id: str = ""
+    shuffle_offset: int = 0
+    positions: dict[str, dict[int, Position]] = {}
+    records: int = 0
+    """Live records of every kind."""
+    rows: int = 0
+    events: int = 0
+    event_time: int = 0
+    """The latest event time, kept only where a source has `dedupe`."""
+    bad: dict[str, int] = {}
+    recent_bad: list[BadSighting] = []
+    ignored: dict[str, int] = {}
+    matched: set[str] = set()
+    warnings: set[str] = set()
+    commit_millis: int = 0
+    """The time that the transactions before this one took, in all."""
+
+    def position(self, topic: str, partition: int) -> Position | None:
+        return self.positions.get(topic, {}).get(partition)
+
+
+CHECKPOINT = Format(Checkpoint, 1, "A checkpoint")
+
+
+class IndexState(msgspec.Struct, array_like=True):
+    """The indexes on values that a shard has, by path. Every write keeps those that are ready or being built."""
+
+    ready: list[str] = []
+    building: dict[str, bytes] = {}
+    """With the last row id that the build has covered."""
+    dropping: list[str] = []
+
+
+decode_index_state = msgspec.msgpack.Decoder(IndexState).decode
+
+
+@dataclass(frozen=True)
+class ShardHead:
+    """A shard as Redis has it at one moment."""
+
+    token: Token | None
+    checkpoint: Checkpoint
+
+    @classmethod
+    def decode(cls, token: bytes | None, checkpoint: bytes | None) -> "ShardHead":
+        return cls(
+            TOKEN.decode(token) if token else None,
+            CHECKPOINT.decode(checkpoint) if checkpoint else Checkpoint(CHECKPOINT.version),
+        )
+
+    @property
+    def readable(self) -> bool:
+        return self.token is not None and not self.token.restoring
+
+
+def after_prefix(prefix: bytes) -> bytes:
+    """The least bytes that are greater than everything that starts with `prefix`."""
+    stem = prefix.rstrip(b"\xff")
+    return stem[:-1] + bytes([stem[-1] + 1])
