@@ -1,6 +1,7 @@
 """Event times: the forms that are read without being described, as epoch milliseconds."""
 
 import contextlib
+import functools
 import math
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -20,7 +21,8 @@ _LOCAL_EPOCH = datetime(1970, 1, 1)
 _from_iso = datetime.fromisoformat
 
 _ISO = re.compile(
-    r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d)(?::(\d\d)([.,]\d+)?)? ?([Zz]|UTC|GMT|[+-]\d\d(?::?\d\d)?)?(\[[\w/+-]+\])?",
+    r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d)(?::(\d\d)([.,]\d{1,12})?)? ?([Zz]|UTC|GMT|[+-]\d\d(?::?\d\d)?)?"
+    r"(\[[\w/:+-]{1,64}\])?",
     re.ASCII,
 )
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -58,6 +60,7 @@ def _zone_called(name: str, local: datetime, zone: tzinfo) -> datetime:
     raise BadValue("AmbiguousTime", "the time's zone abbreviation is ambiguous; set timeZone to the zone that it means")
 
 
+@functools.lru_cache(maxsize=1024)  # Java's form has whole seconds, so a busy topic repeats each text.
 def _read_text(text: str, zone: tzinfo) -> datetime:
     if match := _JAVA.fullmatch(text):
         month, day, clock, offset, name, year = match.groups()

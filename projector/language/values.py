@@ -1,6 +1,7 @@
 """Values: None, bool, int, Decimal, str, list and dict, and their JSON forms. No number is ever a float."""
 
 import decimal
+import re
 from decimal import Decimal
 from itertools import accumulate
 from typing import Any
@@ -88,17 +89,20 @@ def number_text(number: int | Decimal) -> str:
     return _decimal_text(_EXACT.normalize(number)) if number else "0"
 
 
-_encode = msgspec.json.Encoder(decimal_format=lambda number: msgspec.Raw(_decimal_text(number))).encode
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+_encode_plainly = msgspec.json.Encoder(decimal_format=lambda number: msgspec.Raw(_decimal_text(number))).encode
+_EXPONENT = re.compile(rb"E[+-]").search
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def dumps(value: Any) -> bytes:
     try:
-        return _encode(value)
+        data = _encode(value)
+        return _encode_plainly(value) if _EXPONENT(data) else data
     except RecursionError:
         raise too_deep() from None
     except ValueError:
-        raise BadValue("InvalidValue", "the value holds a text or a number that JSON cannot") from None
+        raise BadValue("NotFinite", "the value holds NaN, infinity or something else that JSON cannot") from None
 
 
 def _normal(value: Any) -> Any:

@@ -76,7 +76,10 @@ class Emitter:
     def value(self, node: Node, scope: Scope) -> Operand:
         """The result as a value that JSON can hold."""
         result = self.emit(node, scope)
-        return Operand(self._script.assign(self._script.call(plain, result.code))) if result.foreign else result
+        if not result.foreign:
+            return result
+        self.handle(result)
+        return Operand(self._script.assign(self._script.call(plain, result.code)))
 
     def boolean(self, node: Node, scope: Scope) -> str:
         return self.require(self.emit(node, scope), bool, "a boolean")

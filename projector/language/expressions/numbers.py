@@ -95,6 +95,7 @@ define("-_", [int], NUMBER, operator.neg)
 define("-_", [Decimal], NUMBER, CONTEXT.minus)
 
 define("int", [NUMBER], NUMBER, truncate)
+define("int", [bool], NUMBER, int)
 define("int", [str], NUMBER, _read_integer)
 define("uint", [NUMBER], NUMBER, _unsigned)
 define("uint", [str], NUMBER, lambda text: _unsigned(_read_integer(text)))

@@ -2,6 +2,7 @@
 
 import base64
 import enum
+import sys
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -158,7 +159,10 @@ def weigh(value: Any) -> int:
         return 1 + sum(map(weigh, value))
     if kind is dict:
         return 1 + sum(map(weigh, value)) + sum(map(weigh, value.values()))
-    return weigh(value.value) if kind is Optional else 1
+    if kind is Optional:
+        return weigh(value.value)
+    size = sys.getsizeof(value)  # Only a number with very many digits is large.
+    return 1 if size < 160 else size
 
 
 def _plain_key(key: Any) -> str:
@@ -167,6 +171,8 @@ def _plain_key(key: Any) -> str:
 
 def _plain(value: Any) -> Any:
     match value:
+        case str() | int() | Decimal():
+            return value
         case list():
             return [_plain(element) for element in value]
         case dict():

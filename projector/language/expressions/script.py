@@ -28,8 +28,6 @@ class Script:
 
     def refer(self, thing: object) -> str:
         """The name by which the code reaches an object."""
-        if thing is None or isinstance(thing, bool):
-            return str(thing)
         name = self._names.setdefault(id(thing), f"c{len(self._names)}")
         self._objects[name] = thing
         return name

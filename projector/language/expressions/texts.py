@@ -121,12 +121,10 @@ def _show(value: Any) -> str:
         case dict():
             entries = sorted((_show(key), _show(field)) for key, field in value.items())
             return "{" + ", ".join(map(": ".join, entries)) + "}"
-        case Duration():
-            return number_text(Decimal(f"{value.nanos}e-9")) + "s"
         case Timestamp():
             return re.sub(r"(\.\d*?)0+Z", r"\1Z", str(value))
-        case Type():
-            return value.name
+        case Duration() | Type():
+            return str(value)
     raise BadValue("WrongType", "format cannot show an optional")
 
 

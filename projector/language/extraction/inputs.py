@@ -49,6 +49,11 @@ def number_input(value: Any) -> int | str | None:
 
 
 def json_input(value: Any) -> bytes:
+    kind = type(value)
+    if kind is str or kind is int:
+        return msgspec.json.encode(value)
+    if kind is Decimal and "E" not in (text := str(value)):
+        return text.encode()
     data = dumps(value)
     if len(data) > 2 * MAX_DEPTH:
         check_depth(data)

@@ -194,6 +194,8 @@ class LoopWriter(ABC):
             return
         self.enter(f"{self.plan.path}.{'set' if settings else 'drop'}")
         after = script.assign(f"dict({self.emitter.require(before, dict, 'a map')})")
+        if any("." in name for name in (*settings, *dropped)):
+            self.emitter.handle(before)
         self.emitter.charge_if_metered(f"len({after})")
         inputs = {name: step.expression.fields_of("value") for name, step in settings.items()}
         for name, step in settings.items():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
-from typing import Any
+from typing import Any, Literal
 
 from projector.language.expressions import Expression, ExpressionError, compile_expression
 from projector.language.formats import Reader, SchemaSource, source_reader, value_writer
@@ -16,7 +16,19 @@ from projector.spec.parse import Mistake
 from projector.spec.source import Forward, Publication, ReducerKind, Source
 
 VARIABLES = ("value", "key", "headers", "timestamp", "topic", "partition", "offset")
-NUMBER_REDUCERS = ("sum", "avg", "min", "max")
+InputForm = Literal["Count", "Number", "JSON", "Member"]
+_FORMS: dict[ReducerKind, InputForm] = {
+    "count": "Count",
+    "sum": "Number",
+    "avg": "Number",
+    "min": "Number",
+    "max": "Number",
+    "latest": "JSON",
+    "first": "JSON",
+    "recent": "JSON",
+    "countDistinct": "Member",
+    "distinct": "Member",
+}
 _BOOLEAN = ("a boolean",)
 _RETRACTIONS = (
     "needs retractions, which a table does not have: keep the table under its own key and query it through "
@@ -73,9 +85,11 @@ class Compiler:
 
 @dataclass(frozen=True)
 class FieldPlan:
-    kind: ReducerKind
+    form: InputForm
     when: Step | None
     input: Step | None
+    input_id: tuple[InputForm, str | None, str | None]
+    """Equal for fields whose reducers always get the same input."""
 
 
 @dataclass(frozen=True)
@@ -135,11 +149,13 @@ class SourcePlan:
 
     def _field(self, name: str) -> FieldPlan:
         reducer = self.spec.fields[name]
-        results = ["a number"] if reducer.kind in NUMBER_REDUCERS else []
+        form = _FORMS[reducer.kind]
+        results = ["a number"] if form == "Number" else []
         return FieldPlan(
-            reducer.kind,
+            form,
             self._step(f"fields.{name}.when", reducer.when, _BOOLEAN),
             self._step(f"fields.{name}.{reducer.kind}", reducer.expression, results),
+            (form, reducer.when, reducer.expression),
         )
 
     def _check_table(self) -> None:

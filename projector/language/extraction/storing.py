@@ -8,7 +8,7 @@ from projector.language.events import DELETE, MAX_KEY_BYTES, MAX_RECORD_BYTES, M
 from projector.language.expressions.objects import FAILURES, Missing
 from projector.language.extraction import inputs
 from projector.language.extraction.loop import LoopWriter
-from projector.language.extraction.plan import NUMBER_REDUCERS, FieldPlan, SourcePlan, Step
+from projector.language.extraction.plan import FieldPlan, SourcePlan, Step
 from projector.language.keys import key_text, key_too_long
 from projector.language.times import MIN_TIME, parse_time
 from projector.language.values import CONTEXT
@@ -105,11 +105,14 @@ class StoringWriter(LoopWriter):
 
     def _reducer_inputs(self) -> str:
         script, fields = self.script, self.plan.fields
-        entries = [self._reducer_input(field) for field in fields]
+        # Reducers that take the same input, such as the sum and the max of one field, share its code.
+        by_input = {field.input_id: field for field in reversed(fields)}
+        written = {id_: self._reducer_input(by_input[id_]) for id_ in dict.fromkeys(each.input_id for each in fields)}
+        entries = [written[field.input_id] for field in fields]
         sizes = [
             f"len({entry} or ())"
             for entry, field in zip(entries, fields, strict=True)
-            if field.input and field.kind not in NUMBER_REDUCERS
+            if field.form in ("JSON", "Member")
         ]
         self.enter(self.plan.path)
         if sizes:
@@ -126,10 +129,10 @@ class StoringWriter(LoopWriter):
         with self._unless_missing(), script.block(f"if {self.test(field.when) if field.when else True}"):
             if field.input is None:
                 script.add(f"{entry} = True")
-            elif field.kind in NUMBER_REDUCERS:
+            elif field.form == "Number":
                 self._write_number(entry, self.evaluate(field.input).code)
             else:
-                convert = inputs.member_input if field.kind in ("countDistinct", "distinct") else inputs.json_input
+                convert = inputs.member_input if field.form == "Member" else inputs.json_input
                 script.add(f"{entry} = {script.call(convert, self.evaluate(field.input).code)}")
         return entry
 
@@ -138,9 +141,7 @@ class StoringWriter(LoopWriter):
         script = self.script
         general = f"{entry} = {script.call(inputs.number_input, number)}"
         with script.block(f"if type({number}) is {script.refer(Decimal)}"):
-            script.add(
-                f"{entry} = {number}.__str__()", f"if len({entry}) > {CONTEXT.prec} or 'E' in {entry}: {general}"
-            )
+            script.add(f"{entry} = str({number})", f"if len({entry}) > {CONTEXT.prec} or 'E' in {entry}: {general}")
         script.add(
             f"elif type({number}) is int and {inputs.MIN_INT} <= {number} <= {inputs.MAX_INT}: {entry} = {number}"
         )
