@@ -64,7 +64,8 @@ _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 
 def check_depth(data: bytes) -> None:
     """Raises if valid JSON nests deeper than MAX_DEPTH."""
-    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+    # Counts the opening brackets: `replace` scans with memchr, several times as fast as `count`.
+    if len(data) <= 2 * MAX_DEPTH or len(data) - len(data.replace(b"[", b"").replace(b"{", b"")) <= MAX_DEPTH:
         return
     structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     outside_texts = b"".join(structure.split(b'"')[::2])
@@ -91,6 +92,7 @@ def number_text(number: int | Decimal) -> str:
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _encode_plainly = msgspec.json.Encoder(decimal_format=lambda number: msgspec.Raw(_decimal_text(number))).encode
+_E = ord("E")
 _EXPONENT = re.compile(rb"E[+-]").search
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
@@ -98,7 +100,7 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 def dumps(value: Any) -> bytes:
     try:
         data = _encode(value)
-        return _encode_plainly(value) if _EXPONENT(data) else data
+        return _encode_plainly(value) if _E in data and _EXPONENT(data) else data
     except RecursionError:
         raise too_deep() from None
     except ValueError:

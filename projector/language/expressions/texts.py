@@ -56,7 +56,7 @@ def _decode(data: bytes) -> str:
 def _position(text: str, position: Number) -> int:
     if not 0 <= position <= len(text):
         raise invalid("the position lies outside the text")
-    return whole(position)
+    return position if type(position) is int else whole(position)
 
 
 def _char_at(text: str, position: Number) -> str:

@@ -9,7 +9,7 @@ import msgspec
 from projector.language.events import KEEP, MAX_KEY_BYTES, MAX_RECORD_BYTES, MAX_ROW_BYTES
 from projector.language.expressions.objects import Timestamp, plain
 from projector.language.times import parse_time
-from projector.language.values import CONTEXT, MAX_DEPTH, BadValue, canonical, check_depth, dumps, kind_of
+from projector.language.values import CONTEXT, BadValue, canonical, check_depth, dumps, kind_of
 
 MAX_TIME_AHEAD = 86_400_000
 MAX_INPUT_BYTES = MAX_RECORD_BYTES - 16 * 1024
@@ -55,8 +55,7 @@ def json_input(value: Any) -> bytes:
     if kind is Decimal and "E" not in (text := str(value)):
         return text.encode()
     data = dumps(value)
-    if len(data) > 2 * MAX_DEPTH:
-        check_depth(data)
+    check_depth(data)
     return data
 
 
@@ -65,8 +64,7 @@ def member_input(value: Any) -> bytes | None:
     if value is None:
         return None
     data = canonical(value)
-    if len(data) > 2 * MAX_DEPTH:
-        check_depth(data)
+    check_depth(data)
     return data
 
 
