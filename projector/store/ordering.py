@@ -47,7 +47,9 @@ def number_key(text: bytes, limit: int | None = None) -> bytes | None:
         size = b"%c" % (128 + scale)
     else:
         size = b"%c%016x" % (2 if scale < 0 else 254, min(max(scale, -_FAR), _FAR - 1) + _FAR)
-    size += digits[:limit].rstrip(b"0")
+    digits = digits.rstrip(b"0")
+    # One more digit keeps a number that was cut apart from the one that it was cut to.
+    size += digits if limit is None or len(digits) <= limit else digits[:limit] + b"5"
     # The last byte puts -1.2 after -1.23, whose mirrored digits it would otherwise start.
     return NUMBER + b"-" + size.translate(_MIRRORED) + b"\xff" if sign == b"-" else NUMBER + b"9" + size
 

@@ -1,0 +1,31 @@
+"""Ends the requests that could outlast the process: waits and watches."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from projector.problems import Trouble
+
+
+class Stopping:
+    def __init__(self) -> None:
+        self._limits: dict[asyncio.Timeout, float] = {}
+        self._began: float | None = None
+
+    def begin(self) -> None:
+        self._began = asyncio.get_running_loop().time()
+        for limit, grace in self._limits.items():
+            limit.reschedule(self._began + grace)
+
+    async def cut_short(self, work: Awaitable[None], grace: float = 2) -> None:
+        """Runs the work, but for no more than `grace` seconds once the process is stopping."""
+        limit = asyncio.timeout_at(None if self._began is None else self._began + grace)
+        try:
+            async with limit:
+                self._limits[limit] = grace
+                await work
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise Trouble("Stopping", "This replica is stopping. Try again.") from None
+        finally:
+            del self._limits[limit]
