@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from projector.engine.admin import Partition
+from projector.engine.publishing.relay import bookmark_key
+from projector.language.program import Program
 from projector.spec.progress import Phase, Problem, Progress
 from projector.spec.resource import Spec
+from projector.store.board import Tally
 from projector.store.layout import Position, ShardHead
 
 _MOST_PROBLEMS = 10
@@ -23,6 +26,16 @@ def lags(heads: Sequence[ShardHead], ends: Mapping[Partition, int]) -> dict[Part
     return {partition: max(0, ends[partition] - at.offset) for partition, at in positions.items() if at}
 
 
+def relay_lags(program: Program, tallies: Mapping[str, Tally], ends: Mapping[Partition, int]) -> dict[Partition, int]:
+    """Of the partitions that are only forwarded, once each of their forwards has begun."""
+    behind = {}
+    for (topic, number), end in ends.items():
+        found = [tallies.get(bookmark_key(one, number)) for one in program.forwards if one.source_topic == topic]
+        if topic not in program.stored_topics and all(found):
+            behind[topic, number] = max(0, end - min(tally.offset for tally in found if tally))
+    return behind
+
+
 def lag_seconds(heads: Sequence[ShardHead], behind: Mapping[Partition, int], now: int) -> float:
     """The age of the last record applied, in the partition that trails most."""
     positions = [lowest_position(heads, partition) for partition, lag in behind.items() if lag]
@@ -30,7 +43,13 @@ def lag_seconds(heads: Sequence[ShardHead], behind: Mapping[Partition, int], now
 
 
 def assess(
-    spec: Spec, revision: str, heads: Sequence[ShardHead], lag: int | None, problems: Sequence[Problem], caught_up: bool
+    spec: Spec,
+    revision: str,
+    heads: Sequence[ShardHead],
+    tallies: Mapping[str, Tally],
+    lag: int | None,
+    problems: Sequence[Problem],
+    caught_up: bool,
 ) -> Progress:
     """`heads` is empty if Redis cannot be read."""
     distinct = {
@@ -38,7 +57,8 @@ def assess(
     }
     problems = sorted(distinct.values(), key=lambda one: (not one.halted, one.reason, one.message))
     answering = bool(heads) and all(head.readable for head in heads)
-    bad = sum((Counter(head.checkpoint.bad) for head in heads), Counter[str]())
+    counts = [*(head.checkpoint.bad for head in heads), *(tally.bad for tally in tallies.values())]
+    bad = sum(map(Counter, counts), Counter[str]())
     bad += Counter("Halted" for problem in problems if problem.reason == "BadRecord")
     restoring = not answering and (caught_up or any(head.token and head.token.target for head in heads))
     return Progress(

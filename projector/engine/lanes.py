@@ -8,14 +8,12 @@ from projector.engine.errors import Again
 from projector.engine.jobs import Job
 from projector.engine.ledger import Revision, Start
 from projector.engine.shuffle import Lane
+from projector.engine.sources import data_lost
 from projector.engine.steward import Steward
-from projector.problems import Halted
 from projector.store.layout import Checkpoint, ShardHead
 
-_ACCEPT = "Set onDataLoss to Earliest or Latest to go on without them."
 
-
-def settled_checkpoints(projection: Projection, revision: Revision, job: Job) -> list[Checkpoint]:
+def settled_heads(projection: Projection, revision: Revision, job: Job) -> list[ShardHead]:
     """Waits until every shard has applied the shuffle as it is now, and Redis shows that.
 
     So an old copy in Redis is never taken for the truth, and nothing that the shuffle still holds is taken for lost.
@@ -29,16 +27,20 @@ def settled_checkpoints(projection: Projection, revision: Revision, job: Job) ->
         return (
             head.token is not None
             and head.readable
+            and not head.token.partial
             and head.token.changelog_id == revision.changelog_id
             and head.token.offset + 1 >= ends[names.changelog, shard]  # The last is a transaction's marker.
             and head.checkpoint.shuffle_id == revision.shuffle_id
             and head.checkpoint.shuffle_offset >= ends[names.shuffle, shard]
         )
 
-    while not all(map(settled, shards, heads := projection.board.heads())):
+    heads: dict[int, ShardHead] = {}
+    while True:
+        heads |= {shard: head for shard, head in enumerate(projection.board.heads()) if settled(shard, head)}
+        if len(heads) == len(shards):
+            return [heads[shard] for shard in shards]
         job.report(None)
         job.wait(0.05)
-    return [head.checkpoint for head in heads]
 
 
 def offsets_applied(checkpoints: Sequence[Checkpoint], partition: Partition, start: Start) -> list[int]:
@@ -53,7 +55,8 @@ def open_lanes(
     projection: Projection, revision: Revision, partitions: Sequence[Partition], job: Job
 ) -> list[tuple[Lane, int]]:
     """Each lane at its lowest checkpoint, with the offset to read from: a later one only if a loss is accepted."""
-    checkpoints, policy = settled_checkpoints(projection, revision, job), projection.spec.on_data_loss
+    checkpoints = [head.checkpoint for head in settled_heads(projection, revision, job)]
+    policy = projection.spec.on_data_loss
     lows, highs = projection.admin.offsets(partitions, "start"), projection.admin.offsets(partitions, "end")
     lanes = []
     for partition in partitions:
@@ -64,9 +67,8 @@ def open_lanes(
         if low <= lane.next and max(applied) <= high:
             lanes.append((lane, lane.next))
         elif policy == "Halt":
-            gap = f"{lane.next}-{low - 1}, which were not read" if lane.next < low else f"{high}-{max(applied) - 1}"
-            halted = Halted("SourceDataLost", f"Partition {number} of {topic} has lost offsets {gap}. {_ACCEPT}")
-            job.report(halted.problem, f"{topic}:{number}")
+            gap = (lane.next, low - 1) if lane.next < low else (high, max(applied) - 1)
+            job.report(data_lost(partition, *gap).problem, f"{topic}:{number}")
         elif lane.next < low:
             lanes.append((lane, low if policy == "Earliest" else projection.admin.offset(topic, number, "stable")))
         else:

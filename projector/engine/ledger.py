@@ -68,6 +68,23 @@ class Serving(Versioned):
     at: int
 
 
+class Enrolment(msgspec.Struct, array_like=True):
+    """A forward or an output."""
+
+    epoch: int
+    """When it was added. Bookmarks of an earlier time in the spec are void."""
+    topic_id: str = ""
+    ends: dict[int, int] = {}
+    """For a forward that was added later: where its source ended then."""
+    unwanted: bool = False
+
+
+class Roster(Versioned):
+    enrolled: dict[str, Enrolment]
+
+
+ROSTER = Format(Roster, 1, "The control topic's roster")
+ROSTER_KEY = b"roster"
 SERVING = Format(Serving, 1, "The control topic's serving record")
 SERVING_KEY = b"serving"
 OWNER = Format(Owner, 1, "The control topic's owner record")
@@ -86,6 +103,7 @@ def revision_key(name: str) -> bytes:
 class Entries:
     owner: Owner | None = None
     serving: Serving | None = None
+    roster: Roster | None = None
     revisions: dict[str, Revision] = field(default_factory=dict)
 
     def put(self, key: bytes, value: bytes | None) -> None:
@@ -93,6 +111,8 @@ class Entries:
             self.owner = OWNER.decode(value) if value else None
         elif key == SERVING_KEY:
             self.serving = SERVING.decode(value) if value else None
+        elif key == ROSTER_KEY:
+            self.roster = ROSTER.decode(value) if value else None
         elif key.startswith(_REVISIONS):
             name = key.removeprefix(_REVISIONS).decode()
             if value:

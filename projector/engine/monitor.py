@@ -16,6 +16,7 @@ from projector.engine.errors import Again
 from projector.engine.jobs import STUCK_SECONDS, Report, internal_error
 from projector.problems import Trouble
 from projector.spec.progress import Problem, Progress
+from projector.store.board import Tally
 from projector.store.layout import ShardHead
 
 _PATIENCE_SECONDS = 30
@@ -69,6 +70,7 @@ class Monitor:
         """The rows are readable and have caught up, or will not without help. Once true it stays so."""
         self._reports, self._replica = reports, secrets.token_hex(8)
         self._ends: dict[Partition, int] | None = None
+        self._tallies: dict[str, Tally] = {}
         self._others: list[Problem] = []
         self._caught_up = self._marked = False
         self._started = time.monotonic()
@@ -87,11 +89,13 @@ class Monitor:
     @property
     def progress(self) -> Progress:
         spec, ends, heads = self.projection.spec, self._ends, [] if self._redis.problem else self.heads
-        behind = assessment.lags(heads, ends or {})
+        behind = self._lags()
         known = ends is not None and len(behind) == len(ends) and not self._kafka.problem
         problems = self._own_problems() + self._others
         lag = sum(behind.values()) if known else None
-        return assessment.assess(spec, self.projection.names.revision, heads, lag, problems, self._caught_up)
+        return assessment.assess(
+            spec, self.projection.names.revision, heads, self._tallies, lag, problems, self._caught_up
+        )
 
     @property
     def healthy(self) -> bool:
@@ -99,12 +103,17 @@ class Monitor:
         times = [report.at if report else self._started for report in map(_read, self._reports)]
         return time.monotonic() - min(self._kafka.done_at, self._redis.done_at, *times) < STUCK_SECONDS
 
+    def _lags(self) -> dict[Partition, int]:
+        ends = self._ends or {}
+        return assessment.lags(self.heads, ends) | assessment.relay_lags(self.projection.program, self._tallies, ends)
+
     def _own_problems(self) -> list[Problem]:
         reported = [problem for report in map(_read, self._reports) if report for problem in report.problems]
         return [*filter(None, (self._kafka.problem, self._redis.problem)), *reported]
 
     def _look_at_kafka(self) -> None:
-        admin, wanted = self.projection.admin, self.projection.program.stored_topics
+        projection, admin = self.projection, self.projection.admin
+        wanted = projection.program.stored_topics if projection.standby else projection.topics
         topics = admin.topics(wanted)
         partitions = [partition for topic in topics.values() for partition in topic.all]
         self._ends = admin.offsets(partitions, "stable") if len(topics) == len(wanted) else None
@@ -115,7 +124,8 @@ class Monitor:
         caught_up = any(report and report.caught_up for report in map(_read, self._reports))
         self.heads = board.heads()
         self._caught_up |= caught_up
-        self.lags = assessment.lags(self.heads, self._ends or {})
+        self._tallies = board.tallies() if self.projection.spec.publishes else {}
+        self.lags = self._lags()
         self.lag_seconds = assessment.lag_seconds(self.heads, self.lags, now_millis())
         self._marked = board.caught_up(self._caught_up)
         shared = [problem for problem in self._own_problems() if problem.reason not in _LOCAL_REASONS]

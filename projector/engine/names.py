@@ -12,7 +12,8 @@ PUBLISHING_PARTITION = 1
 """Publishers' positions have a partition of their own, so that their open transactions never hold up a start."""
 
 _HOUR = 3_600_000
-_COMPACTED = {"segment.ms": str(_HOUR), "max.compaction.lag.ms": str(24 * _HOUR)}
+_DAY = 24 * _HOUR
+_COMPACTED = {"segment.ms": str(_HOUR), "max.compaction.lag.ms": str(_DAY), "delete.retention.ms": str(7 * _DAY)}
 
 
 @dataclass(frozen=True)
@@ -83,10 +84,10 @@ def own_topics(resource: EventProjection) -> dict[str, TopicPlan]:
     compact, delete = {"cleanup.policy": "compact"}, {"cleanup.policy": "delete"}
     forever = delete | {"retention.ms": "-1", "retention.bytes": "-1"}
     plans = [
-        plan(names.control, 2, _COMPACTED, compact),
+        plan(names.control, 2, _COMPACTED | {"segment.ms": str(_HOUR // 6)}, compact),
         plan(names.changelog, spec.shards, _COMPACTED | {"segment.bytes": str(128 << 20)}, compact),
         plan(names.shuffle, spec.shards, {"segment.bytes": str(64 << 20)}, forever),
     ]
     if dead_letter_topic(resource) == names.dead_letters:
-        plans.append(plan(names.dead_letters, 1, {"retention.ms": str(14 * 24 * _HOUR)}, delete))
+        plans.append(plan(names.dead_letters, 1, {"retention.ms": str(14 * _DAY)}, delete))
     return {plan.name: plan for plan in plans}

@@ -150,7 +150,7 @@ def _fetch(client: "SchemaRegistryClient", schema_id: SchemaId) -> "Schema":
     if (form := _form(schema)) is None:
         return schema
     # From its cache, the client would answer with the text again.
-    client.clear_caches()  # type: ignore[no-untyped-call]
+    client.clear_caches()
     return get(form)
 
 

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from projector.engine.context import Projection
 from projector.engine.logs import offset_of, read_up_to
 from projector.problems import Halted
-from projector.store.layout import CHECKPOINT, CHECKPOINT_FIELD, TOKEN, Token
+from projector.store.layout import CHECKPOINT, CHECKPOINT_FIELD, LONGEST_TRANSACTION, TOKEN, Token
 from projector.store.writer import ShardWriter
 
-_LONGER_THAN_A_TRANSACTION = 200_000
 _REBUILD = "Set a new spec.revision to rebuild from the sources."
 
 
@@ -56,7 +55,7 @@ class Restore:
             )
         # After a crash, Redis lacks at most the last transaction. Its rows stay readable while that is applied.
         last_in_flight = checkpoint.sequence + 1
-        self._mark(store.token.restoring or end - start > _LONGER_THAN_A_TRANSACTION, end)
+        self._mark(store.token.restoring or end - start > LONGEST_TRANSACTION, end)
         for batch in read_up_to(self._projection.clients, self._topic, self._shard, start, end, self._pulse):
             records = {record.key() or b"": record.value() for record in batch}
             if latest := records.pop(CHECKPOINT_FIELD, None):
@@ -64,7 +63,7 @@ class Restore:
             self._mark(store.token.restoring or checkpoint.sequence > last_in_flight, end)
             ids = list(records)
             before = {id_: old for id_, old in zip(ids, store.get(ids), strict=True) if old is not None}
-            store.write(store.prepare(records, before), offset_of(batch[-1]) + 1, checkpoint)
+            store.write(store.prepare(records, before), offset_of(batch[-1]) + 1, checkpoint, partial=True)
         count = store.count()
         store.claim(Token(TOKEN.version, self._changelog_id, end, count != checkpoint.records, end))
         return count == checkpoint.records

@@ -1,6 +1,6 @@
 """Removes what replaced revisions leave behind. Only ever by recorded name."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from msgspec.structs import replace
 
@@ -31,14 +31,19 @@ def to_retire(entries: Entries, history_limit: int, needed: Collection[str], now
             yield replace(revision, stage="resting") if kept else replace(revision, stage="dropping", at=now)
 
 
-def retire(projection: Projection, ledger: Ledger, control_id: str, needed: Collection[str]) -> None:
+def retire(projection: Projection, ledger: Ledger, control_id: str, in_use: Callable[[], set[str]]) -> None:
     """The ledger says so before anything is deleted, so that a revision that starts meanwhile knows."""
     chosen: list[Revision] = []
 
     def decide(entries: Entries) -> Changes:
-        mine = entries.serving and entries.serving.revision == projection.names.revision
-        kept = needed if projection.spec.kafka.internal_topics.create else entries.revisions  # Not ours to delete.
-        due = to_retire(entries, projection.spec.revision_history_limit, kept, now_millis()) if mine else ()
+        chosen.clear()
+        if entries.serving is None or entries.serving.revision != projection.names.revision:
+            return {}
+        limit, now = projection.spec.revision_history_limit, now_millis()
+        kept = () if projection.spec.kafka.internal_topics.create else entries.revisions  # Not ours to delete.
+        due = list(to_retire(entries, limit, kept, now))
+        if any(revision.stage == "dropping" for revision in due):
+            due = list(to_retire(entries, limit, {*kept, *in_use()}, now))
         chosen[:] = [one for one in due if not projection.admin.busy_groups(_groups(projection, one))]
         # What a resting revision loses is rebuilt by itself, so that can go first, and is never left half done.
         for revision in chosen:

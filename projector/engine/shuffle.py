@@ -93,7 +93,7 @@ class Packer:
             try:
                 size = self._add(lane, part, end if last else part[-1].offset() + 1, now)
             except Halt as halt:
-                self.add(lane, part[: bisect_left(part, halt.offset, key=_offset)], halt.offset, now)
+                self.add(lane, part[: bisect_left(part, halt.offset, key=record_offset)], halt.offset, now)
                 raise
             if size > MESSAGE_BYTES and len(part) > 1:
                 lane.stride = max(1, len(part) * MESSAGE_BYTES // size // 2)
@@ -131,7 +131,7 @@ class Packer:
             shares[crc32(event[1]) % shards].append(event)  # `shard_of`, without the cost of a call.
         timestamp = records[-1].timestamp()[1] if records else None
         head = (lane.topic, lane.partition, lane.generation, lane.origin, lane.next, end, runs(records), timestamp)
-        counted = ([self._rejected(bad, records) for bad in found.bad], found.ignored)
+        counted = ([rejected(bad, records, self._keeps_payload) for bad in found.bad], found.ignored)
         encoded = [
             encode((*head, events, *(counted if shard == lane.partition % shards else ([], {}))))
             for shard, events in enumerate(shares)
@@ -144,14 +144,11 @@ class Packer:
             lane.next = end
         return size
 
-    def _rejected(self, bad: Bad, records: Sequence[Record]) -> Rejected:
-        return rejected(bad, records, self._keeps_payload)
-
 
 def rejected(bad: Bad, records: Sequence[Record], keep_payload: bool) -> Rejected:
     payload = None
     if keep_payload:
-        record = records[bisect_left(records, bad.offset, key=_offset)]
+        record = records[bisect_left(records, bad.offset, key=record_offset)]
         key, value = record.key(), record.value()
         payload = (key, value) if len(key or b"") + len(value or b"") <= 2 * MAX_ROW_BYTES else None
     return Rejected(bad.offset, bad.cause, bad.message, payload)
@@ -166,7 +163,7 @@ def bad_record_halt(topic: str, partition: int, bad: Bad) -> Halt:
     )
 
 
-def _offset(record: Record) -> int:
+def record_offset(record: Record) -> int:
     return record.offset()
 
 

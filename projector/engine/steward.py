@@ -22,6 +22,7 @@ from projector.engine.ledger import (
     revision_key,
 )
 from projector.engine.names import Names, dead_letter_topic
+from projector.engine.publishing.roster import enrol
 from projector.engine.retirement import drop
 from projector.engine.survey import Surveyor, View
 from projector.problems import Halted, Trouble
@@ -86,7 +87,7 @@ class Steward(Surveyor):
 
     def _decide(self, entries: Entries) -> Changes:
         self._look()  # After the ledger, so that the topics are at least as new as what it says of them.
-        changes: dict[bytes, Versioned] = {}
+        changes: dict[bytes, Versioned | None] = {}
         if entries.owner is None or entries.owner.id != self.projection.owner:
             self._check_abandoned(entries)
             changes[OWNER_KEY] = Owner(OWNER.version, self.projection.owner, now_millis())
@@ -102,8 +103,10 @@ class Steward(Surveyor):
         revision = replace(revision, shuffle_id=self._make(self.names.shuffle).id, sources=self._source_logs(revision))
         if revision != old:
             changes[revision_key(revision.name)] = revision
-        if entries.serving is None and not self.projection.standby:
-            changes[SERVING_KEY] = Serving(SERVING.version, revision.name, [], now_millis())
+        serving = entries.serving or Serving(SERVING.version, revision.name, [], now_millis())
+        if serving.revision == revision.name and not self.projection.standby:
+            changes |= {} if entries.serving else {SERVING_KEY: serving}
+            changes |= enrol(self.projection, entries.roster, starting=not self._has_led)
         return changes
 
     def _check_abandoned(self, entries: Entries) -> None:

@@ -1,5 +1,6 @@
 """How a revision comes to serve: it catches up, is found to lack no history, and then clears its predecessors away."""
 
+from functools import partial
 from typing import NoReturn
 
 from msgspec.structs import replace
@@ -11,6 +12,9 @@ from projector.engine.jobs import Job
 from projector.engine.lanes import offsets_applied
 from projector.engine.ledger import SERVING, SERVING_KEY, Changes, Entries, Serving, revision_key
 from projector.engine.names import Names
+from projector.engine.publishing.bookmarks import Bookmarks
+from projector.engine.publishing.handover import revisions_in_use
+from projector.engine.publishing.roster import enrol
 from projector.engine.retirement import retire
 from projector.engine.survey import Surveyor, View
 from projector.problems import Halted, Trouble
@@ -23,6 +27,7 @@ _REMEMBERED = 32
 class Succession:
     def __init__(self, projection: Projection) -> None:
         self._projection, self._names = projection, projection.names
+        self._bookmarks = Bookmarks(projection)
         self._surveyor: Surveyor | None = None
 
     def run(self, job: Job) -> NoReturn:
@@ -34,9 +39,12 @@ class Succession:
                 job.reporter.caught_up = True
                 job.reporter.changed.set()
             elif view.is_serving:
-                retire(self._projection, surveyor.ledger, surveyor.control_id, needed=())
+                retire(self._projection, surveyor.ledger, surveyor.control_id, partial(self._in_use, job))
             job.report(None)
             job.wait(_TIDY_SECONDS)
+
+    def _in_use(self, job: Job) -> set[str]:
+        return revisions_in_use(self._projection, self._bookmarks.read(job.pulse))
 
     def _view(self, surveyor: Surveyor) -> View:
         try:
@@ -81,7 +89,8 @@ class Succession:
             revision = entries.revisions[name]
             return {} if revision.cleared == serving.at else {revision_key(name): replace(revision, cleared=serving.at)}
         replaced = [serving.revision, *(other for other in serving.replaced if other != name)][:_REMEMBERED]
-        return {SERVING_KEY: Serving(SERVING.version, name, replaced, max(now_millis(), serving.at + 1))}
+        successor = Serving(SERVING.version, name, replaced, max(now_millis(), serving.at + 1))
+        return {SERVING_KEY: successor, **enrol(self._projection, entries.roster, starting=True)}
 
     def _catch_up(self, view: View, job: Job) -> Checkpoint:
         """Waits until the shards have passed the sources' present ends, and are then close behind their new ones."""

@@ -6,7 +6,7 @@ from projector.engine.admin import Topic
 from projector.engine.context import Projection
 from projector.engine.errors import Again
 from projector.engine.jobs import Job
-from projector.engine.ledger import Entries, Ledger, Revision, Serving
+from projector.engine.ledger import Enrolment, Entries, Ledger, Revision, Serving
 from projector.engine.names import own_topics
 from projector.engine.restore import trimmed
 from projector.problems import Halted
@@ -20,6 +20,8 @@ class View:
     serving: Serving | None
     sources: dict[str, Topic]
     """Those that exist, and are the logs that the ledger recorded."""
+    roster: dict[str, Enrolment]
+    revisions: dict[str, Revision]
 
     @property
     def is_serving(self) -> bool:
@@ -62,7 +64,8 @@ class Surveyor:
             for name in projection.topics
             if name in topics and name in revision.sources and topics[name].id == revision.sources[name].id
         }
-        return View(revision, entries.serving, sources)
+        roster = entries.roster.enrolled if entries.roster else {}
+        return View(revision, entries.serving, sources, roster, dict(entries.revisions))
 
     def check_changelog(self, revision: Revision, topics: dict[str, Topic]) -> None:
         changelog = topics.get(self.names.changelog)

@@ -15,6 +15,8 @@ from projector.engine.crew import Attempt, Staffing, join
 from projector.engine.damage import DamageLog
 from projector.engine.errors import Again
 from projector.engine.jobs import Job, Reporter
+from projector.engine.publishing.bookmarks import Bookmarks
+from projector.engine.publishing.staffing import publishers, subscriptions
 from projector.engine.route import route
 from projector.engine.shard import reduce_shard
 from projector.engine.steward import Steward
@@ -58,11 +60,19 @@ def _reducing(projection: Projection, view: View) -> Duty:
     return Duty(projection.names.reduce_group, [projection.names.shuffle], staffing, basis)
 
 
-_DUTIES: dict[str, Callable[[Projection, View], Duty]] = {"route": _routing, "reduce": _reducing}
+def _publishing(projection: Projection, view: View) -> Duty:
+    topics, revision = subscriptions(projection, view), view.revision
+    epochs = {id_: enrolment.epoch for id_, enrolment in view.roster.items()}
+    basis = (topics, view.serving, epochs, view.sources, revision.changelog_id, revision.shuffle_id, revision.sources)
+    staffing = partial(publishers, projection, view, Bookmarks(projection))
+    return Duty(projection.names.publish_group, topics, staffing, basis)
+
+
+_DUTIES = {"route": _routing, "reduce": _reducing, "publish": _publishing}
 
 
 def roles(projection: Projection) -> list[str]:
-    return ["route", "reduce"]
+    return ["route", "reduce", *(["publish"] if projection.spec.publishes and not projection.standby else [])]
 
 
 def work(projection: Projection, role: str, report: Path) -> None:
@@ -85,7 +95,7 @@ def _serve(
     duty = duty_for(projection, surveyor.survey())
     with join(projection.clients, duty.group, duty.topics, job.reporter, duty.staffing) as crew:
         while True:
-            due = time.monotonic() + (_SURVEY_SECONDS if duty.topics or projection.spec.suspend else 0.5)
+            due = time.monotonic() + _SURVEY_SECONDS
             while time.monotonic() < due:
                 job.pulse()
                 crew.poll(0.19)

@@ -163,6 +163,8 @@ class Spec(Model):
         for index, output in enumerate(self.outputs):
             if output.emit == "Closed" and self.window is None:
                 raise FieldError(f"outputs[{index}].emit", "Closed needs a window")
+            if output.emit == "Closed" and self.window and self.ttl and self.ttl <= self.window.grace:
+                raise FieldError("ttl", "a window would expire before it is Closed; make ttl longer than window.grace")
         return self
 
 

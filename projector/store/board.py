@@ -1,5 +1,6 @@
 """What the replicas of a revision know together: the shards' heads, each other's problems, and "caught up"."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from projector.store.connection import Client
 from projector.store.layout import CHECKPOINT_FIELD, TOKEN_FIELD, Keyspace, ShardHead
 
 _CAUGHT_UP = "!caught-up"
+_TALLY = b"#"
 _NOTICE_SECONDS = 5
 # Notices are dated by Redis's clock, since the replicas' clocks may differ.
 _EXCHANGE = """
@@ -30,6 +32,13 @@ return notices
 """
 
 
+class Tally(msgspec.Struct, array_like=True):
+    """A copy of what a publisher has committed."""
+
+    offset: int
+    bad: dict[str, int]
+
+
 class Board:
     def __init__(self, client: Client, keyspace: Keyspace) -> None:
         self._client, self._keyspace = client, keyspace
@@ -46,6 +55,17 @@ class Board:
         notice = msgspec.json.encode(problems) if problems else b""
         others = self._exchange([self._keyspace.board], [replica, notice, _NOTICE_SECONDS])
         return [problem for other in others for problem in msgspec.json.decode(other, type=list[Problem])]
+
+    def post(self, tallies: Mapping[str, Tally]) -> None:
+        fields = {_TALLY + name.encode(): msgspec.msgpack.encode(tally) for name, tally in tallies.items()}
+        self._client.hset(self._keyspace.board, mapping=fields)
+
+    def tallies(self) -> dict[str, Tally]:
+        return {
+            field.removeprefix(_TALLY).decode(): msgspec.msgpack.decode(value, type=Tally)
+            for field, value in self._client.hgetall(self._keyspace.board).items()
+            if field.startswith(_TALLY)
+        }
 
     def caught_up(self, here: bool) -> bool:
         """Whether any replica has caught up. That outlasts restarts, and needs no Kafka to be known."""

@@ -62,7 +62,7 @@ class RedisTarget:
             password = self.secrets.text(spec.sentinel_password) if spec.sentinel_password else None
             sentinels = library.Sentinel(url.nodes, sentinel_kwargs=link | {"password": password, "retry": retry})
             return sentinels.master_for(url.master, db=url.database, **options)
-        return library.Redis(*url.nodes[0], db=url.database, **options)
+        return library.Redis(host=url.nodes[0][0], port=url.nodes[0][1], db=url.database, **options)
 
     def _tls(self, url: RedisUrl) -> dict[str, Any]:
         tls = self.spec.tls

@@ -16,6 +16,9 @@ CHECKPOINT_FIELD = b"!checkpoint"
 INDEXES_FIELD = b"!indexes"
 META_FIELDS = (TOKEN_FIELD, CHECKPOINT_FIELD, INDEXES_FIELD)
 
+LONGEST_TRANSACTION = 200_000
+"""A stretch of a changelog with more records than this is taken for several transactions."""
+
 SENTINEL = b"!"
 """Always in `index`, so that an evicted set can be told from an empty one."""
 EXPIRY = b"x"
@@ -56,8 +59,10 @@ class Token(Versioned):
     """The rows may be far behind or incomplete, and are not served."""
     target: int
     """The offset that a restore is heading for."""
+    partial: bool = False
+    """Part of a transaction is applied. Each row is still a committed one."""
     nonce: bytes = msgspec.field(default_factory=lambda: secrets.token_bytes(8))
-    """Makes each write's token unique, so that a half-applied batch is never taken for another state."""
+    """Makes each write's token unique, so that no two states of a shard share one."""
 
 
 TOKEN = Format(Token, 1, "A shard's token in Redis")

@@ -75,13 +75,14 @@ class ShardWriter:
     def prepare(self, records: Mapping[bytes, bytes | None], before: Mapping[bytes, bytes]) -> list[Edit]:
         return list(edits(records, before, [*self._indexes.ready, *self._indexes.building]))
 
-    def write(self, prepared: Sequence[Edit], offset: int, checkpoint: Checkpoint) -> None:
+    def write(self, prepared: Sequence[Edit], offset: int, checkpoint: Checkpoint, partial: bool = False) -> None:
         """The offset and the checkpoint move with the last script, so a batch that is cut off is replayed whole."""
         *first, last = prepared
+        self.token = msgspec.structs.replace(self.token, partial=True)
         for edit in first:
             self._run(edit)
         last.put += (CHECKPOINT_FIELD, encode(checkpoint))
-        self.token, self.checkpoint = msgspec.structs.replace(self.token, offset=offset), checkpoint
+        self.token, self.checkpoint = msgspec.structs.replace(self.token, offset=offset, partial=partial), checkpoint
         self._run(last)
 
     def get(self, ids: Sequence[bytes]) -> list[bytes | None]:
@@ -158,7 +159,7 @@ class ShardWriter:
 
     def _run(self, edit: Edit, wipe: bool = False) -> None:
         token = self.token
-        self.token = Token(token.format, token.changelog_id, token.offset, token.restoring, token.target)
+        self.token = Token(token.format, token.changelog_id, token.offset, token.restoring, token.target, token.partial)
         following = encode(self.token)
         scored = [b"0"] * (2 * len(edit.enlist))
         scored[1::2] = edit.enlist

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -167,4 +168,5 @@ class Lab:
         self.redis.close()
         if own := [topic for topic in self.kafka.topics() if topic.startswith(self.namespace)]:
             self.kafka.admin.delete_topics(own)
-        assert not [text for _, text in self.logs() if "InternalError" in text or "Traceback" in text], self.logs()
+        crashed = [name for name, text in self.logs() if re.search("InternalError|Traceback", text)]
+        assert not crashed
