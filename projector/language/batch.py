@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from projector.language.events import Arrivals, Event
+from projector.language.events import DELETE, Arrivals, Event
 from projector.language.layout import Contributor, Layout, split_object
 from projector.language.order import OTHER_TOPIC, Rank
 from projector.language.records import seen_id
@@ -83,10 +83,9 @@ def matched_fields(layout: Layout, arrivals: Sequence[Arrivals]) -> Iterator[str
     """The fields to which some event gives an input, whether or not the event is adopted."""
     for index, source in layout.sources.items():
         parts = [part.events for part in arrivals if part.topic == source.topic]
-        for column, field in source.columns:
-            for event in chain.from_iterable(parts) if field.name else ():
-                given = event[4]
-                if event[3] == index and type(given) is not int and (source.whole or given[column] is not None):
+        for column, field in () if source.whole else source.columns:
+            for event in chain.from_iterable(parts):
+                if event[3] == index and event[4] != DELETE and event[4][column] is not None:
                     yield field.name
                     break
 

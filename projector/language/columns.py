@@ -92,9 +92,8 @@ def _add(source: Contributor, row: Row, events: list[Event], ranks: Sequence[Ran
             return False
         field_ranks = ranks
         if None in values:
-            if field.ordered:
-                field_ranks = [rank for rank, value in zip(ranks, values, strict=True) if value is not None]
-            if not (values := [value for value in values if value is not None]):
+            values, field_ranks = source.without_gaps(field, values, ranks)
+            if not values:
                 continue
         try:
             cells[field.slot] = field.fold(cells.get(field.slot), values, field_ranks)

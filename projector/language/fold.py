@@ -28,8 +28,8 @@ class Fold:
         """`order_by` has an entry for each source. A computed function takes the merged row, or raises BadValue."""
         self._layout = layout = Layout(spec, order_by, computed)
         self._windows = Windows(spec.window, spec.ttl) if spec.window else None
-        self.field_names = frozenset(field.name for field in layout.fields.values() if field.name)
-        """The fields that can appear in `Folded.matched`."""
+        self.field_names = frozenset(name for source in spec.sources if source.store for name in source.fields)
+        """The fields with a reducer, which are those that can appear in `Folded.matched`."""
         self._by_columns = suits(layout, self._windows)
         self._only_latest = self._by_columns and WHOLE in layout.fields and not (spec.window or spec.ttl or computed)
 

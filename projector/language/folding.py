@@ -199,9 +199,7 @@ class Folding:
             else:
                 values = [inputs[position][column] for position in (fresh if field.ordered else run)]
                 if None in values:
-                    if field.ordered:
-                        field_ranks = [rank for rank, value in zip(ranks, values, strict=True) if value is not None]
-                    values = [value for value in values if value is not None]
+                    values, field_ranks = source.without_gaps(field, values, ranks)
             if source.member_columns and isinstance(field, CountDistinct):
                 present = self._members.of(row, field.slot)
                 values = list(added := set(map(member_suffix, set(values))) - present)

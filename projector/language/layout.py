@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from projector.language.events import MAX_ROW_BYTES
-from projector.language.order import OrderBy
-from projector.language.reducers import NUMBER_BYTES, REDUCERS, CountDistinct, Field, Latest
+from projector.language.order import OrderBy, Rank
+from projector.language.reducers import ABSENT, NUMBER_BYTES, REDUCERS, CountDistinct, Field, Latest
 from projector.language.values import BadValue, dumps, loads
 from projector.spec.resource import Spec
 from projector.spec.source import Source
@@ -31,6 +31,7 @@ class Contributor:
         self.erases_key = source.delete_scope == "Key"
         self.within = source.dedupe.within if source.dedupe else None
         self.whole = not source.fields
+        self._replaces = source.is_table and source.envelope != "Debezium"  # There, no input means an unchanged column.
         self.fields: list[Field] = [
             REDUCERS[reducer.kind](field, reducer.kind, self.by_offset, reducer.limit or 0)
             for field, reducer in sorted(source.fields.items())
@@ -42,6 +43,14 @@ class Contributor:
         self.member_columns = [
             (column, field.slot) for column, field in self.columns if isinstance(field, CountDistinct)
         ]
+
+    def without_gaps(self, field: Field, inputs: list[Any], ranks: Sequence[Rank]) -> tuple[list[Any], Sequence[Rank]]:
+        """A column in which some events have no input. They are passed over, but in a table they clear the field."""
+        if self._replaces and isinstance(field, Latest):
+            return [ABSENT if given is None else given for given in inputs], ranks
+        if field.ordered:
+            ranks = [rank for rank, given in zip(ranks, inputs, strict=True) if given is not None]
+        return [given for given in inputs if given is not None], ranks
 
 
 class Layout:

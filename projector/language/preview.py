@@ -29,7 +29,7 @@ class Preview:
         self._state = MemoryState()
         self._matched: set[str] = set()
         self._warnings: set[str] = set()
-        self._folded_any = False
+        self._read_any = self._folded_any = False
         self._forwarded: list[list[bytes]] = [[] for _ in self._program.forwards]
         self.bad: list[BadLine] = []
         """In the order of their lines."""
@@ -41,6 +41,7 @@ class Preview:
         """Raises InvalidEventFile."""
         samples = read_samples(self._spec, lines, self._now)
         while self.halt is None and (batch := list(islice(samples, _BATCH))):
+            self._read_any = True
             bad = [sample for sample in batch if isinstance(sample, BadLine)]
             bad += self._take([sample for sample in batch if isinstance(sample, Sample)], keep_forwarded)
             self.bad += sorted(dict.fromkeys(bad), key=lambda line: line.line)
@@ -87,6 +88,8 @@ class Preview:
                 kept.append(_published_json(forward.spec, shown, value))
 
     def warnings(self) -> list[str]:
+        if not self._read_any:
+            return ["the file holds no events"]
         unmatched = self._program.fold.field_names - self._matched if self._folded_any else ()
         return sorted([*self._warnings, *(f"no event matched the field {name}; is it misspelt?" for name in unmatched)])
 

@@ -16,6 +16,8 @@ from projector.language.order import Rank, follows, latest_of
 from projector.language.values import CONTEXT, BadValue, loads, number_text
 from projector.spec.source import ReducerKind
 
+ABSENT = b""
+"""As the JSON of a `latest`: the latest record of a table lacks the field."""
 NUMBER_BYTES = 80
 """No number of 34 digits is written longer."""
 RANK_BYTES = 16

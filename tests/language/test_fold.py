@@ -66,6 +66,17 @@ def test_until_they_match_counts_are_zero_and_other_fields_absent():
     assert list(shard.state.rows(False, 0)) == [(b"a", None, b'{"a":1,"b":0,"z":0}')]
 
 
+@pytest.mark.parametrize(
+    ("source", "row"),
+    [({}, {"x": 2, "y": 1}), ({"mode": "Table"}, {"x": 2}), ({"envelope": "Debezium"}, {"x": 2, "y": 1})],
+)
+def test_partial_events_merge_but_a_tables_record_replaces_the_last(source, row):
+    shard = Shard(make_spec(source | {"fields": {"x": LATEST, "y": LATEST}}), "Offset")
+    shard.apply(of(x=1, y=1))
+    shard.apply(of(x=2))
+    assert shard.row() == row
+
+
 def test_offset_order_trusts_a_partition_and_the_timestamp_between_partitions():
     shard = Shard(make_spec({}), "Offset")
     shard.apply(whole("old", time=9), whole("clock went back", time=5))

@@ -35,7 +35,9 @@ def random_projection(rng, kinds=REDUCER_KINDS, orders=("Offset", "Time"), dedup
         source["required"] = rng.random() < 0.25
         if dedupe and rng.random() < 0.25:
             source["dedupe"] = {"by": "value.id", "within": "30ms"}
-        if rng.random() < 0.7:
+        if rng.random() < 0.1:
+            source |= {"mode": "Table", "fields": {f"column{index}{n}": {"latest": "value.x"} for n in range(2)}}
+        elif rng.random() < 0.7:
             source["fields"] = {
                 f"{kind}{index}": {kind: {} if kind == "count" else "value.x"}
                 | ({"limit": rng.choice([1, 3, 12])} if kind in ("recent", "distinct") else {})

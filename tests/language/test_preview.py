@@ -168,6 +168,10 @@ def test_a_faulty_event_file_is_refused_with_its_line(run, content, message):
     assert message in printed.errors[0]
 
 
+def test_an_empty_file_is_pointed_out(run):
+    assert run({}, b"\n") == Printed(0, [], ["warning: the file holds no events"])
+
+
 def test_a_faulty_clock_is_refused(run):
     printed = run({}, [], ["--now", "yesterday"])
     assert (printed.code, printed.errors[0][:11]) == (1, "--now takes")

@@ -14,6 +14,7 @@ from decimal import Decimal
 from typing import Any
 
 SEVEN_DAYS = 7 * 24 * 3600 * 1000
+MISSING = object()
 ORDERED = ("latest", "first", "recent")
 DIGITS = decimal.Context(prec=34, rounding=decimal.ROUND_HALF_EVEN)
 
@@ -198,6 +199,8 @@ class Model:
             return
         part = self._rows[change.key].setdefault(start, {}).setdefault(index, _Part())
         part.events.append(change)
+        if self.spec.sources[index].mode == "Table" and self.spec.sources[index].envelope != "Debezium":
+            given = dict.fromkeys(fields, MISSING) | given
         if part.latest is None or self._is_later(change, part.latest, index):
             part.latest = change
         for name, value in given.items():
@@ -217,7 +220,7 @@ class Model:
         for index, source in enumerate(self.spec.sources):
             for name, (kind, limit) in self._fields[index].items() if source.store else ():
                 values = [value for _, value in parts[index].inputs[name]] if index in parts else []
-                if values or kind in ("count", "countDistinct"):
+                if (values and values[-1] is not MISSING) or kind in ("count", "countDistinct"):
                     row[name] = _reduce(kind, limit, values)
         row = row.get(None, row)
         if not isinstance(row, dict):
