@@ -12,10 +12,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from projector.api.lifetime import Stopping
 from projector.api.metrics import Traffic
-from projector.api.parameters import parse_key, parse_request
+from projector.api.parameters import Asked, parse_key, parse_request
 from projector.api.replies import Refusal, Reply, header, json_reply, not_allowed
 from projector.api.rows import Rows
+from projector.api.streaming import EventStream
 from projector.api.waits import Waits
+from projector.api.watch import Watches
 from projector.engine.context import now_millis
 from projector.engine.monitor import Monitor
 from projector.problems import Trouble
@@ -34,6 +36,8 @@ class Endpoint(BaseRoute):
         self._root, self._traffic, self._stopping = b"/" + self.name.encode(), traffic, stopping
         self._stem = self._root + b"/"
         self._waits = Waits(projection, self.rows.reader)
+        self._watches = Watches(monitor, self.rows)
+        self._heads = monitor.heads
         self._token: bytes | None = None
         self._app: ASGIApp = self._respond
         if http.cors_origins:
@@ -53,27 +57,24 @@ class Endpoint(BaseRoute):
         await self._app(scope, receive, send)
 
     async def close(self) -> None:
+        self._watches.close()
         await self.rows.reader.close()
 
     async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()
         raw_key = scope["raw_path"][len(self._stem) :] if scope["raw_path"] != self._root else None
         kind = "list" if raw_key is None else "key"
+        reply: Reply | EventStream
         try:
             self._admit(scope)
+            self._heed_monitor()
             key = None if raw_key is None else parse_key(raw_key)
             if key is not None and not scope["query_string"] and self.rows.window is None:
                 reply = await self._row(scope, key)
             else:
-                asked = parse_request(self.name, self.rows.window, key, scope["query_string"], now_millis())
-                if asked.wait:
-                    kind = "wait"
-                    shards = self.rows.shards_of(asked.query.selection)
-                    await self._stopping.cut_short(self._waits.until_reflected(asked.wait, shards))
-                if key is not None and self.rows.window is None:
-                    reply = await self._row(scope, key)
-                else:
-                    reply = json_reply(scope, self.rows.page_json(await self.rows.page(asked.query), asked.fingerprint))
+                asked = self._ask(scope, key)
+                kind = "watch" if asked.watch else "wait" if asked.wait else kind
+                reply = await self._answer(scope, key, asked)
         except Refusal as refusal:
             reply = refusal.reply()
         except Trouble as trouble:
@@ -97,6 +98,30 @@ class Endpoint(BaseRoute):
         if not (scheme.lower() == b"bearer" and given and hmac.compare_digest(sha256(given).digest(), self._token)):
             detail = "Send the token of spec.http.bearerToken as `Authorization: Bearer <token>`."
             raise Refusal(401, "Unauthorized", detail, _CHALLENGE)
+
+    def _heed_monitor(self) -> None:
+        """What the monitor has seen counts too, or an idle replica would take an old snapshot for the present."""
+        if (heads := self.monitor.heads) is not self._heads:
+            self._heads = heads
+            for shard, head in enumerate(heads):
+                if head.token:
+                    self.rows.reader.remember(shard, head.token)
+
+    def _ask(self, scope: Scope, key: bytes | None) -> Asked:
+        return parse_request(self.name, self.rows.window, key, scope["query_string"], now_millis())
+
+    async def _answer(self, scope: Scope, key: bytes | None, asked: Asked) -> Reply | EventStream:
+        if asked.wait:
+            shards = self.rows.shards_of(asked.query.selection)
+            await self._stopping.cut_short(self._waits.until_reflected(asked.wait, shards))
+        if asked.watch:
+            events = self._watches.events(lambda: self._ask(scope, key), header(scope, b"last-event-id"))
+            stream = EventStream(self.name, events, self._traffic, self._stopping)
+            await stream.open()
+            return stream
+        if key is not None and self.rows.window is None:
+            return await self._row(scope, key)
+        return json_reply(scope, self.rows.page_json(await self.rows.page(asked.query), asked.fingerprint))
 
     async def _row(self, scope: Scope, key: bytes) -> Reply:
         row = await self.rows.row(key)

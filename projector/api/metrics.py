@@ -98,7 +98,9 @@ class Metrics(Collector):
 
     def _of_traffic(self) -> Iterator[Metric]:
         traffic, stem = self._traffic, "eventprojection_http"
-        requests = CounterMetricFamily(f"{stem}_requests", "Requests for rows.", labels=["projection", "kind", "status"])
+        requests = CounterMetricFamily(
+            f"{stem}_requests", "Requests for rows.", labels=["projection", "kind", "status"]
+        )
         for (name, kind, status), count in traffic.requests.items():
             requests.add_metric([name, kind, str(status)], count)
         latency = HistogramMetricFamily(

@@ -74,6 +74,8 @@ def parse_request(name: str, window: Window | None, key: bytes | None, query_str
     after, watch = _after(given, fingerprint, order, window is not None), given.flag("watch")
     if watch and after:
         raise invalid("cursor cannot go with watch, which resumes by the Last-Event-ID header.")
+    if watch and order_text is not None and given.one("limit") is None:
+        raise invalid("order with watch needs a limit: it then follows the first rows in that order.")
     moves_at = None
     if window:
         starts, moves_at = _starts(given, window, now, after)

@@ -7,8 +7,8 @@ from projector.engine.names import own_topics
 from projector.spec.resource import EventProjection
 
 _REDIS_COMMANDS = """
-    evalsha script|load hget hmget hset hdel hlen hexists hgetall zadd zrem zscore zrangebylex zrevrangebylex
-    unlink time info ping select cluster|slots cluster|shards command
+    eval evalsha script|load hget hmget hset hdel hlen hexists hgetall zadd zrem zscore zrangebylex zrevrangebylex
+    zlexcount unlink time info ping select cluster|slots cluster|shards command
 """
 
 

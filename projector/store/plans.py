@@ -8,7 +8,17 @@ from projector.store.indexes import KEY, WINDOW_START
 from projector.store.ordering import text_key
 from projector.store.query import ALL_TIME, NO_KEY, Query
 from projector.store.reader import Ranges
-from projector.store.spans import Span, along_ids, along_index, clip, id_spans, index_spans, is_group, key_span, split_entry
+from projector.store.spans import (
+    Span,
+    along_ids,
+    along_index,
+    clip,
+    id_spans,
+    index_spans,
+    is_group,
+    key_span,
+    split_entry,
+)
 from projector.store.walks import Candidate, Describe
 
 _MAX_GROUP_WALKS = 256
@@ -88,7 +98,9 @@ class Planner:
         low, high, _ = key_span(selection)
         for path, spans in self._narrowing.items():
             if selection.keys is None and all(map(is_group, spans)) and len(spans) * self._shards <= _MAX_GROUP_WALKS:
-                parts = [along_ids(clip([span], span.low + low, span.low + high), order, after, span.low) for span in spans]
+                parts = [
+                    along_ids(clip([span], span.low + low, span.low + high), order, after, span.low) for span in spans
+                ]
                 walks = [Ranges(shard, part, path) for part in parts for shard in range(self._shards)]
                 return Plan(walks, lambda entry, shard: self._ranked_id(split_entry(entry)[1], shard), True)
         return None

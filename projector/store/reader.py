@@ -29,7 +29,8 @@ _RANGES = files("projector.store").joinpath("ranges.lua").read_bytes()
 _decode_token = lru_cache(maxsize=1024)(TOKEN.decode)
 
 Command = tuple[str | bytes | int, ...]
-Floor = tuple[str, int]
+Floors = Mapping[tuple[int, str], int]
+"""The highest offset seen, by shard and changelog id."""
 
 
 class IndexNotReady(Exception):
@@ -71,7 +72,7 @@ class Reader:
     def __init__(self, target: RedisTarget, keyspace: Keyspace) -> None:
         self._target, self.shards = target, keyspace.shards
         self._keys = [(keyspace.rows(n).encode(), keyspace.index(n).encode()) for n in range(self.shards)]
-        self._highest: list[Floor] = [("", 0)] * self.shards
+        self._highest: dict[tuple[int, str], int] = {}
         self._checkpoints: dict[int, tuple[bytes, Checkpoint]] = {}
 
     @cached_property
@@ -91,9 +92,8 @@ class Reader:
 
     def remember(self, shard: int, token: Token) -> None:
         """No later read of this shard may show less."""
-        changelog, offset = self._highest[shard]
-        if token.offset > offset or token.changelog_id != changelog:
-            self._highest[shard] = (token.changelog_id, token.offset)
+        if token.offset > self._highest.get((shard, token.changelog_id), 0):
+            self._highest[shard, token.changelog_id] = token.offset
 
     def lookup(self, shard: int, id_: bytes) -> asyncio.Future[tuple[Token, bytes | None]]:
         """Lookups that arrive while a round trip is under way share the next one, with one HMGET for each shard."""
@@ -118,7 +118,7 @@ class Reader:
 
     async def records(self, ids: Mapping[int, Sequence[bytes]]) -> list[tuple[Token, list[bytes | None]]]:
         floors, replies = await self._send([self._get(shard, wanted) for shard, wanted in ids.items()])
-        return [(self._vouch(n, reply[0], floors[n]), reply[1:]) for n, reply in zip(ids, replies, strict=True)]
+        return [(self._vouch(n, reply[0], floors), reply[1:]) for n, reply in zip(ids, replies, strict=True)]
 
     async def members(self, wanted: Sequence[Ranges], limit: int) -> list[list[list[bytes]]]:
         """For each, up to `limit` members from its spans in turn; spans that were not reached have no list."""
@@ -140,7 +140,7 @@ class Reader:
             commands.append(("EVAL", _RANGES, 2, *self._keys[ranges.shard], limit, *arguments))
         floors, replies = await self._send(commands)
         for ranges, (token, indexes, sentinel, *_) in zip(wanted, replies, strict=True):
-            self._vouch(ranges.shard, token, floors[ranges.shard])
+            self._vouch(ranges.shard, token, floors)
             if sentinel is None:
                 raise _missing(ranges.shard)
             if ranges.index and not (indexes and ranges.index in decode_index_state(indexes).ready):
@@ -159,7 +159,7 @@ class Reader:
                 continue
             for (shard, lookups), reply in zip(waiting.items(), replies, strict=True):
                 try:
-                    token = self._vouch(shard, reply[0], floors[shard])
+                    token = self._vouch(shard, reply[0], floors)
                 except Trouble as error:
                     _fail((future for _, future in lookups), error)
                     continue
@@ -171,7 +171,7 @@ class Reader:
     def _get(self, shard: int, ids: Sequence[bytes]) -> Command:
         return ("HMGET", self._keys[shard][0], TOKEN_FIELD, *ids)
 
-    async def _send(self, commands: Sequence[Command]) -> tuple[list[Floor], list[Any]]:
+    async def _send(self, commands: Sequence[Command]) -> tuple[Floors, list[Any]]:
         """The floors are taken first: a read that overtakes this one says nothing about it."""
         floors = self._highest.copy()
         with self._target.explained():
@@ -182,13 +182,13 @@ class Reader:
                 pipeline.execute_command(*command)
             return floors, await pipeline.execute()
 
-    def _vouch(self, shard: int, data: bytes | None, floor: Floor) -> Token:
+    def _vouch(self, shard: int, data: bytes | None, floors: Floors) -> Token:
         if data is None:
             raise _missing(shard)
         token = _decode_token(data)
         if token.restoring:
             raise Trouble("Restoring", f"Shard {shard} is being restored from its changelog. Try again shortly.")
-        if token.offset < floor[1] and token.changelog_id == floor[0]:
+        if token.offset < floors.get((shard, token.changelog_id), 0):
             raise Trouble(
                 "StateBehind",
                 f"Redis shows shard {shard} as it was before an earlier read. Try again once it is repaired.",

@@ -4,6 +4,7 @@ A span may hold more than the query wants, never less: every row that it leads t
 """
 
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from projector.language.state import ROW, encode_time, key_prefix, shard_of
@@ -147,7 +148,9 @@ def advance(spans: list[Span], found: list[list[bytes]], asked: int) -> tuple[li
                 rest = [Span(low, high), *clip([span], high=low), *rest]
             else:
                 rest = (clip([span], low=last + b"\0") if span.way == "up" else clip([span], high=last)) + rest
-        members += sorted(part[::-1], key=_value_of, reverse=True) if span.way == "groups" else part
+        if span.way == "groups":
+            part = [entry for _, tied in groupby(part, _value_of) for entry in reversed(list(tied))]
+        members += part
     return members, rest
 
 

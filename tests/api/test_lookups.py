@@ -52,7 +52,10 @@ def test_numbers_keep_their_digits(served):
     assert str(exact_json(served.get("big"))) == "{'n': 9007199254740993, 'd': Decimal('0.10')}"
 
 
-@pytest.mark.parametrize(("path", "reason"), [("/rows/gone", "NoSuchRow"), ("/rows/", "NoSuchRow"), ("/row", "NoSuchPath"), ("/rowsx/a", "NoSuchPath")])
+@pytest.mark.parametrize(
+    ("path", "reason"),
+    [("/rows/gone", "NoSuchRow"), ("/rows/", "NoSuchRow"), ("/row", "NoSuchPath"), ("/rowsx/a", "NoSuchPath")],
+)
 def test_not_found_is_a_problem_document(served, path, reason):
     response = served.http.get(path)
     assert response.headers["content-type"] == "application/problem+json"
