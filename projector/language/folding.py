@@ -114,6 +114,7 @@ class Folding:
             targets, rows = [source], [self._rows[key][start] for start in self._spread([position])]
             self._count(EXPIRED, not rows)
         keepers = [self._erasures[key]] if source.erases_key and self._windows else rows
+        rows = [row for row in rows if row.sources]
         until = max(now, batch.times[position]) + layout.delete_memory
         for target in targets:
             rank = batch.delete_rank(position, target)

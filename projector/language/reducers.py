@@ -88,7 +88,7 @@ class First(_Chosen):
         return cell
 
 
-_rank_of = itemgetter(0, 1)
+_rank_of, _json_of = itemgetter(0, 1), itemgetter(2)
 
 
 class Recent(Field):
@@ -100,24 +100,26 @@ class Recent(Field):
         arrived = [(*rank, value) for rank, value in zip(ranks, inputs, strict=True)]
         if not self.by_offset:
             # The sort is stable, so of equal ranks the later arrival stays in front.
-            return sorted([*reversed(arrived), *(cell or ())], key=_rank_of, reverse=True)[: self.limit]
+            entries = sorted(reversed(arrived), key=_rank_of, reverse=True)
+            in_order = not cell or _rank_of(entries[-1]) >= _rank_of(cell[0])
+            entries += cell or ()
+            return (entries if in_order else sorted(entries, key=_rank_of, reverse=True))[: self.limit]
         entries = list(cell or ())
         for rank, entry in zip(ranks, arrived, strict=True):
-            place = 0
-            while place < len(entries) and not follows(rank, _rank_of(entries[place]), True):
-                place += 1
-            entries.insert(place, entry)
+            earlier = (place for place, held in enumerate(entries) if follows(rank, (held[0], held[1]), True))
+            entries.insert(next(earlier, len(entries)), entry)
             del entries[self.limit :]
         return entries
 
     def json(self, cell: Any) -> bytes:
-        return b"[%b]" % b",".join([entry[2] for entry in cell[: self.limit]])
+        return b"[%b]" % b",".join(map(_json_of, cell[: self.limit]))
 
     def growth(self, inputs: Sequence[bytes]) -> int:
         return min(len(inputs), self.limit) * (max(map(len, inputs)) + 1 + RANK_BYTES)
 
     def size(self, cell: Any) -> int:
-        return len(self.json(cell)) + min(len(cell), self.limit) * RANK_BYTES
+        shown = cell[: self.limit]
+        return 1 + sum(map(len, map(_json_of, shown))) + len(shown) * (1 + RANK_BYTES)
 
     def erase(self, cell: Any, delete: Rank) -> Any:
         return [entry for entry in cell if not follows(delete, _rank_of(entry), self.by_offset)] or None
