@@ -11,9 +11,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from projector.api import metrics
+from projector.api import metrics, openapi
+from projector.api.console import console_page
 from projector.api.endpoint import Endpoint
 from projector.api.lifetime import Stopping
+from projector.api.overview import overview
 from projector.api.replies import Refusal, not_allowed
 from projector.api.threads import Shared
 from projector.engine.monitor import Monitor
@@ -39,6 +41,9 @@ def create_app(monitors: Sequence[Monitor], stopping: Stopping) -> Starlette:
         Route("/-/ready", pages.ready),
         Route("/-/status", pages.status),
         Route("/-/metrics", pages.metrics),
+        Route("/-/overview", pages.overview),
+        Route("/-/openapi.json", pages.openapi),
+        Route("/", pages.console),
     ]
     app = Starlette(routes=[*endpoints, *routes], exception_handlers={HTTPException: pages.refuse}, lifespan=lifespan)
     app.router.redirect_slashes = False
@@ -79,6 +84,15 @@ class _Pages:
 
     async def metrics(self, _: Request) -> Response:
         return Response(self._collector.render(), headers=_UNCACHED | {"content-type": metrics.CONTENT_TYPE})
+
+    async def overview(self, _: Request) -> Response:
+        return _json({name: overview(monitor) for name, monitor in self._monitors.items()})
+
+    async def openapi(self, _: Request) -> Response:
+        return _json(openapi.document([monitor.projection.resource for monitor in self._monitors.values()]))
+
+    async def console(self, _: Request) -> Response:
+        return console_page()
 
     async def refuse(self, _: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException) and error.status_code == 405:
