@@ -99,8 +99,8 @@ class Recent(Field):
     def fold(self, cell: Any, inputs: Sequence[bytes], ranks: Sequence[Rank]) -> Any:
         arrived = [(*rank, value) for rank, value in zip(ranks, inputs, strict=True)]
         if not self.by_offset:
-            # The sort is stable, so of equal ranks the later arrival stays in front.
-            entries = sorted(reversed(arrived), key=_rank_of, reverse=True)
+            # The sort is stable, so of equal ranks the later arrival ends up in front.
+            entries = sorted(arrived, key=_rank_of)[::-1]
             in_order = not cell or _rank_of(entries[-1]) >= _rank_of(cell[0])
             entries += cell or ()
             return (entries if in_order else sorted(entries, key=_rank_of, reverse=True))[: self.limit]

@@ -153,6 +153,12 @@ def test_an_expired_row_starts_afresh_whether_or_not_it_was_swept():
     assert shard.state.records == {}
 
 
+def test_a_row_expires_when_a_delete_takes_the_event_that_kept_it_alive():
+    shard = Shard(make_spec({"as": "fresh"}, {"fields": {"n": COUNT}}, ttl="10ms"))
+    shard.apply(whole(1, time=20), of(0, source=1, n=1), delete(21), of(22, source=1, n=1), now=20)
+    assert shard.row(now=20) == {"n": 1}
+
+
 def test_a_sweep_spares_a_row_that_was_renewed_after_it_was_listed():
     shard = Shard(make_spec({}, ttl="10ms"))
     shard.apply(whole(1, time=20))
