@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     preview.add_argument("file", metavar="FILE", type=Path)
     preview.add_argument("events", metavar="EVENTS.jsonl", type=Path)
     preview.add_argument("--now", metavar="TIME", help="sets the clock")
+    preview.add_argument("--published", action="store_true", help="print what forwards and outputs publish instead")
 
     plan = command("plan", "Print the revision, and the topics, groups and ACLs that it needs.")
     plan.add_argument("file", metavar="FILE", type=Path)
@@ -76,7 +77,7 @@ def _dispatch(args: argparse.Namespace) -> int:
     if args.command == "preview":
         from projector.cli.preview import preview
 
-        return preview(files.load_one(args.file), args.events, args.now)
+        return preview(files.load_one(args.file), args.events, args.now, args.published)
     if args.command == "plan":
         from projector.cli.plan import plan
 
