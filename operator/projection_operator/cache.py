@@ -73,13 +73,13 @@ class Cache:
         if entry and entry.uid == uid and entry.version <= version:
             self._remove(key, place)
 
-    def keep_only(self, kind: Kind, namespace: str | None, listed: Collection[str], version: int) -> None:
+    def keep_only(self, kind: Kind, namespace: str | None, listed: Collection[tuple[Key, str]], version: int) -> None:
         """Forgets what a listing at this version lacks: a watch that had to start over does not report deletions."""
         missing = [
             (key, place)
             for key in self.keys_in(namespace)
             for place, entry in self._entries[key].items()
-            if place[0] == kind.name and entry.uid not in listed and entry.version <= version
+            if place[0] == kind.name and (key, entry.uid) not in listed and entry.version <= version
         ]
         for key, place in missing:
             self._remove(key, place)

@@ -9,7 +9,7 @@ from projection_operator.desired import has_default_redis
 from projection_operator.document import Document
 from projection_operator.manifests import projector
 from projection_operator.manifests.common import PROJECTOR, PURGE
-from projection_operator.objects import JOB, name_of
+from projection_operator.objects import JOB, Object, name_of
 from projection_operator.settings import Settings
 from projection_operator.writer import Writer
 from projector.spec.pod import RESERVED_PREFIX
@@ -17,6 +17,7 @@ from projector.spec.progress import Problem
 
 FINALIZER = f"{RESERVED_PREFIX}purge"
 _DONE = Problem("Purged", "The projection's topics, groups and Redis keys are removed.")
+_NO_SPEC = Problem("InvalidSpec", "The spec is invalid, and no earlier one is at hand.", halted=True)
 
 
 async def finalize(writer: Writer, cluster: Cluster, document: Document | None, settings: Settings) -> None:
@@ -24,15 +25,15 @@ async def finalize(writer: Writer, cluster: Cluster, document: Document | None, 
     finalizers = metadata.get("finalizers", ())
     if FINALIZER not in finalizers:
         return
-    # Without a document no pod ever ran. Changing the policy to Retain is how to call off a clean-up.
-    if document and writer.projection["spec"]["deletionPolicy"] == "Delete" and "orphan" not in finalizers:
-        state = await _advance(writer, cluster, document, settings)
+    # Changing the policy to Retain is how to call off a clean-up.
+    if writer.projection["spec"]["deletionPolicy"] == "Delete" and "orphan" not in finalizers:
+        state = await _advance(writer, cluster, document, settings) if document else _NO_SPEC
         waited = datetime.now(UTC) - datetime.fromisoformat(metadata["deletionTimestamp"])
         if state is _DONE:
             await cluster.announce(writer.projection, "Normal", state)
         elif state.halted or waited > timedelta(seconds=settings.cleanup_seconds):
             monitoring.ABANDONED.inc()
-            await cluster.announce(writer.projection, "Warning", _abandoned(document, state))
+            await cluster.announce(writer.projection, "Warning", _abandoned(writer.projection, state))
         else:
             await writer.report_only(Problem("Deleting", state.message))
             return
@@ -42,15 +43,16 @@ async def finalize(writer: Writer, cluster: Cluster, document: Document | None, 
 async def _advance(writer: Writer, cluster: Cluster, document: Document, settings: Settings) -> Problem:
     """Takes the next step, and says how things stand. A halted problem means that waiting will not help."""
     children = writer.children()
-    await writer.delete([workload.deployment for workload in children.revisions.values()])
+    if problems := await writer.delete([workload.deployment for workload in children.revisions.values()]):
+        return problems[0]
     # In a foreground deletion the garbage collector would remove the Job as soon as it was made.
     if children.live_pods(PROJECTOR) or "foregroundDeletion" in writer.projection["metadata"]["finalizers"]:
         return Problem("Stopping", "The projector pods have not stopped yet.")
     if not children.of_kind(JOB):
         # The default Redis goes with its pod. And a Secret that a purge does not need must not hold it up.
         needed = document.changed(http=None, **({"redis": None} if has_default_redis(document) else {}))
-        for problem in await writer.apply([projector.purge(needed, settings)], children):
-            return problem
+        if problems := await writer.apply([projector.purge(needed, settings)], children):
+            return problems[0]
     return await _job_state(writer.children(), cluster)
 
 
@@ -69,11 +71,10 @@ async def _job_state(children: Children, cluster: Cluster) -> Problem:
     return Problem("Purging", "The purge has not finished.", failed)
 
 
-def _abandoned(document: Document, state: Problem) -> Problem:
-    left = (
-        f"the topics and groups that start with {document.resource.prefix} at {document.spec.kafka.bootstrap_servers}"
-    )
-    if not has_default_redis(document):
-        left += ", and the keys in spec.redis"
-    remedy = "Remove them with `projector purge FILE`."
-    return Problem("PurgeIncomplete", f"These may remain: {left}. {remedy} {state.message}")
+def _abandoned(projection: Object, state: Problem) -> Problem:
+    metadata, spec = projection["metadata"], projection["spec"]
+    prefix = spec["kafka"].get("prefix") or f"{metadata['namespace']}.{metadata['name']}."
+    left = f"the topics and groups that start with {prefix} at {spec['kafka']['bootstrapServers']}"
+    keys = ", and the keys in spec.redis" if "redis" in spec else ""
+    message = f"These may remain: {left}{keys}. Remove them with `projector purge FILE`. {state.message}"
+    return Problem("PurgeIncomplete", message)

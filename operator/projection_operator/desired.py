@@ -41,7 +41,7 @@ def desired(spec: Object, wanted: Document | None, plan: Plan, children: Childre
     sharing = [document for document in (front, building) if document and has_default_redis(document)]
     if sharing:
         memory = max(document.spec.default_redis.mebibytes for document in sharing)
-        groups.append(redis.manifests(sharing[0].resource.metadata, memory, sharing[0].spec.pod_template, settings))
+        groups.append(redis.manifests(sharing[0], memory, settings))
     for document, standby in ((front, plan.front_on_standby), (building, True)):
         if document:
             groups.append(projector.revision(document, spec["replicas"], standby, settings))

@@ -70,7 +70,7 @@ class Reconciler:
             problems += await self._create_password()
         problems += await writer.apply(objects.groups, children)
         children = writer.children()
-        await writer.delete(obsolete(objects, plan, children))
+        problems += await writer.delete(obsolete(objects, plan, children))
 
         for workload in children.workloads(REDIS):
             problems += await self._troubles(workload)
@@ -89,8 +89,8 @@ class Reconciler:
         await writer.report(after)
         monitoring.observe(self._owner, after)
 
-        if plan.record not in (None, plan.front) or plan.front_on_standby or plan.remove:
-            return 0
+        if not problems and (plan.record not in (None, plan.front) or plan.front_on_standby or plan.remove):
+            return 0  # The takeover's next step waits only for what this pass has done.
         if status.is_progressing(after):
             return _SOON if children.pods else _RESTING
         return _TROUBLED if problems or findings.front.problems or findings.building.problems else _RESTING
@@ -136,7 +136,8 @@ class Reconciler:
         heard = [answer]
         if workload.ready_pods and (newcomers := [p for p in workload.current_pods if p not in workload.ready_pods]):
             heard.append(await self._asker.ask(newcomers))  # Only they know what holds up a rollout.
-        problems += [problem for each in heard if each.progress for problem in each.progress.problems]
+        reported = [problem for each in heard if each.progress for problem in each.progress.problems]
+        problems += map(troubles.with_default_redis, reported) if children.workloads(REDIS) else reported
         if answer.silent:
             remedy = f"Let the operator reach port {projector.PORT} of its pods through any NetworkPolicy or mesh."
             problems.append(Problem("StatusUnreachable", f"Revision {revision} does not report. {remedy}"))

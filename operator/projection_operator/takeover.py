@@ -54,7 +54,7 @@ def plan(wanted: str | None, recorded: str | None, selected: str | None, revisio
 
     building = wanted if wanted != front else None
     observed = revisions.get(front, Revision(standby=False))
-    taken_over = selected == front and not observed.standby and observed.rolled_out and observed.ready
+    taken_over = selected == front and not observed.standby and observed.rolled_out
 
     def may_go(name: str) -> bool:
         if serving is None:

@@ -47,6 +47,13 @@ def of_pod(pod: Object, mount_failure: str | None, now: datetime) -> Problem | N
     return Problem(found.reason, f"Pod {name_of(pod)} {found.message}", found.halted or _age(pod, now) > PATIENCE)
 
 
+def with_default_redis(problem: Problem) -> Problem:
+    """A projector does not know who runs its Redis."""
+    if problem.reason != "RedisFull":
+        return problem
+    return Problem(problem.reason, f"{problem.message} Its memory is spec.defaultRedis.memory.", problem.halted)
+
+
 def _sentence(state: Object) -> str:
     return str(state.get("message") or state.get("reason")).rstrip(". ") + "."
 

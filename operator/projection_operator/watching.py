@@ -54,7 +54,7 @@ class Watcher:
         async for items, snapshot in self._cluster.pages(kind, namespace, **query):
             version = snapshot
             for item in items:
-                listed.add(item["metadata"]["uid"])
+                listed.add((key_of(item), item["metadata"]["uid"]))
                 self._cache.put(item)
         self._cache.keep_only(kind, namespace, listed, version)
 

@@ -33,7 +33,7 @@ def explain(error: ApiError, what: str) -> Problem:
         return Problem("NamespaceTerminating", "No pod can run in a namespace that is being deleted.", halted=True)
     if error.code == 403:
         return Problem("Forbidden", f"{what} was refused: {error}. Check the namespace's quota and policies.")
-    return Problem("ApiUnavailable", f"{what} could not be written, and is tried again: {error}")
+    return Problem("ApiUnavailable", f"{what} failed, and is tried again: {error}")
 
 
 class Writer:
@@ -86,10 +86,14 @@ class Writer:
         message = f"{what} exists and does not belong to this projection. Remove it, or rename the projection."
         return Problem("NameTaken", message, halted=True)
 
-    async def delete(self, items: list[Object]) -> None:
+    async def delete(self, items: list[Object]) -> list[Problem]:
         for item in items:
-            await self._cluster.delete(item)
+            try:
+                await self._cluster.delete(item)
+            except ApiError as error:
+                return [explain(error, f"Deleting {item['kind']} {name_of(item)}")]
             self._cache.drop(item, for_good=True)
+        return []
 
     async def hold(self, finalizer: str, held: bool) -> None:
         present = self.projection["metadata"].get("finalizers", [])

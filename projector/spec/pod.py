@@ -28,6 +28,9 @@ def _not_reserved(entries: dict[str, str]) -> dict[str, str]:
     return entries
 
 
+Entries = Annotated[dict[str, str], AfterValidator(_not_reserved)]
+
+
 class Resources(Model):
     requests: dict[str, Quantity] = {}
     """What the scheduler sets aside, such as `cpu: 500m`."""
@@ -54,10 +57,10 @@ class PullSecret(Model):
 
 
 class PodTemplate(Model):
-    labels: Annotated[dict[str, str], AfterValidator(_not_reserved)] = {}
-    """Labels for the pods."""
-    annotations: Annotated[dict[str, str], AfterValidator(_not_reserved)] = {}
-    """Annotations for the pods."""
+    labels: Entries = {}
+    """Labels for the projector pods."""
+    annotations: Entries = {}
+    """Annotations for the projector pods. Changing one is a way to restart them."""
     resources: Resources | None = None
     """For the projector container, in place of the default: requests of 100m and 256Mi, and a limit of 1Gi."""
     node_selector: dict[str, str] = {}
@@ -79,6 +82,10 @@ class PodTemplate(Model):
 class DefaultRedis(Model):
     memory: str = Field("512Mi", pattern=r"^[1-9][0-9]{0,5}(Mi|Gi)$", max_length=8)
     """The most that the rows and indexes may take, in `Mi` or `Gi`. A rebuild holds two revisions at once."""
+    labels: Entries = {}
+    """Labels for its pod."""
+    annotations: Entries = {}
+    """Annotations for its pod."""
 
     @property
     def mebibytes(self) -> int:

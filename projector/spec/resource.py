@@ -73,7 +73,7 @@ class Spec(Model):
     redis: Redis | None = None
     """The Redis that holds the rows. Omitted: one is run for this projection."""
     default_redis: DefaultRedis = DefaultRedis()
-    """The size of the Redis that the operator runs when `redis` is omitted."""
+    """The Redis that the operator runs when `redis` is omitted. A change restarts it."""
     sources: list[Source] = Field(min_length=1, max_length=16)
     """The topics to read. Sources that give the same key write the same row."""
     computed: dict[FieldName, Expression] = Field({}, max_length=128)

@@ -682,8 +682,18 @@ spec:
                     maxLength: 8
                     pattern: ^[1-9][0-9]{0,5}(Mi|Gi)$
                     type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for its pod.
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for its pod.
+                    type: object
                 type: object
-                description: The size of the Redis that the operator runs when `redis` is omitted.
+                description: The Redis that the operator runs when `redis` is omitted. A change restarts it.
               sources:
                 description: The topics to read. Sources that give the same key write the same row.
                 items:
@@ -1268,12 +1278,12 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels for the pods.
+                    description: Labels for the projector pods.
                     type: object
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations for the pods.
+                    description: Annotations for the projector pods. Changing one is a way to restart them.
                     type: object
                   resources:
                     properties:

@@ -1,9 +1,9 @@
 """The default Redis. It keeps nothing on disk: the changelog is its backup."""
 
+from projection_operator.document import Document
 from projection_operator.manifests.common import PROJECTOR, REDIS, child, pod, rolling, selector, short_name
 from projection_operator.objects import DEPLOYMENT, NETWORK_POLICY, SECRET, SERVICE, Object
 from projection_operator.settings import Settings
-from projector.spec.pod import PodTemplate
 from projector.spec.resource import Metadata
 
 PORT = 6379
@@ -25,7 +25,10 @@ def secret(owner: Metadata, password: str) -> Object:
     return manifest | {"stringData": {"password": password}}  # After the digest, which must not give it away.
 
 
-def manifests(owner: Metadata, mebibytes: int, wishes: PodTemplate, settings: Settings) -> list[Object]:
+def manifests(document: Document, mebibytes: int, settings: Settings) -> list[Object]:
+    owner, own = document.resource.metadata, document.spec.default_redis
+    # It is placed like the projectors. It has its own annotations, so that restarting them does not empty it.
+    wishes = document.spec.pod_template.model_copy(update={"labels": own.labels, "annotations": own.annotations})
     name, labels = short_name(owner, REDIS), selector(owner, REDIS)
     volume = {"name": "password", "secret": {"secretName": name}}
     template = pod(labels, wishes, settings, _container(mebibytes, settings), volumes=[volume])
