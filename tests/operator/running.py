@@ -1,13 +1,14 @@
 """The operator as a process of its own, with only the rights that the chart gives it."""
 
+import subprocess
 import sys
 from pathlib import Path
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from projector.sandbox.process import Daemon, free_ports
-from tests.cluster.tools import CHART
+from projector.sandbox.process import free_ports
+from tests.cluster.tools import CHART, eventually
 
 ACCOUNT = "eventprojection-operator"
 
@@ -30,12 +31,19 @@ class Operator:
         ]
 
     def __enter__(self):
-        self.daemon = Daemon("The operator", self._command, self.log)
-        self.daemon.wait_until(lambda: self.probe("/readyz") == 200)
+        with self.log.open("w") as log:
+            self._process = subprocess.Popen(self._command, stdout=log, stderr=log)
+        eventually(lambda: self._process.poll() is not None or self.probe("/readyz") == 200, interval=0.1)
+        assert self._process.poll() is None, self.log.read_text()
         return self
 
+    def terminate(self):
+        self._process.terminate()
+        return self._process.wait(60)
+
     def __exit__(self, *_):
-        self.daemon.stop()
+        self._process.kill()
+        self._process.wait()
         assert "Traceback" not in self.log.read_text(), self.log.read_text()
 
     def probe(self, path):
@@ -56,7 +64,7 @@ class Operator:
         return self.metric("reconcile_seconds_count")
 
     def megabytes(self, field="VmRSS"):
-        status = dict(line.split(":") for line in Path(f"/proc/{self.daemon.pid}/status").read_text().splitlines())
+        status = dict(line.split(":") for line in Path(f"/proc/{self._process.pid}/status").read_text().splitlines())
         return int(status[field].split()[0]) / 1000
 
     def _get(self, path):

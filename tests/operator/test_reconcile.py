@@ -85,6 +85,14 @@ def test_scaling_restarts_no_pod_and_a_removed_wish_is_removed(kube):
     eventually(lambda: "nodeSelector" not in deployment(kube)["spec"]["template"]["spec"])
 
 
+def test_restarting_the_projectors_by_an_annotation_leaves_redis_alone(kube):
+    started(kube, projection("orders"))
+    before = kube.items("deploy", "eventprojection.dev/component=redis")
+    started(kube, projection("orders", podTemplate={"annotations": {"restart": "1"}}))
+    assert deployment(kube)["spec"]["template"]["metadata"]["annotations"]["restart"] == "1"
+    assert kube.items("deploy", "eventprojection.dev/component=redis") == before
+
+
 def test_a_service_of_someone_else_is_never_taken_over(kube):
     kube("create", "service", "clusterip", "orders", "--tcp=1234")
     kube("label", "svc", "orders", "eventprojection.dev/projection=orders")

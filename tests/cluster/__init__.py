@@ -1,0 +1,1 @@
+"""Tests with real pods, which share one cluster."""
