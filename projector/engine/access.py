@@ -8,7 +8,7 @@ from projector.spec.resource import EventProjection
 
 _REDIS_COMMANDS = """
     eval evalsha script|load hget hmget hset hdel hlen hexists hgetall zadd zrem zscore zrangebylex zrevrangebylex
-    zlexcount unlink time info ping select cluster|slots cluster|shards command
+    zlexcount unlink time info select asking cluster|slots command
 """
 
 
@@ -18,6 +18,9 @@ class Acl:
     name: str
     pattern: Literal["Literal", "Prefixed"]
     operations: list[str]
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.operations)} on {self.resource} {self.name}{'*' if self.pattern == 'Prefixed' else ''}"
 
 
 def users_topics(resource: EventProjection) -> tuple[list[str], list[str]]:

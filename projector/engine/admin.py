@@ -47,6 +47,21 @@ class Admin:
         found = self._results(futures, KafkaError.UNKNOWN_TOPIC_OR_PART)
         return {name: Topic(name, str(topic.topic_id), len(topic.partitions)) for name, topic in found.items()}
 
+    def permissions(self, names: Iterable[str]) -> dict[str, set[str]]:
+        """What this user may do to each topic, spelled as in an ACL. One that does not exist may be left out."""
+        wanted = TopicCollection(list(dict.fromkeys(names)))
+        futures = self._client.describe_topics(wanted, request_timeout=TIMEOUT, include_authorized_operations=True)
+        allowed: dict[str, set[str]] = {}
+        for name, future in futures.items():
+            try:
+                for topic in self._results({name: future}, KafkaError.UNKNOWN_TOPIC_OR_PART).values():
+                    allowed[name] = {one.name.title().replace("_", "") for one in topic.authorized_operations or ()}
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise
+                allowed[name] = set()
+        return allowed
+
     def offsets(self, partitions: Collection[Partition], place: Place | int) -> dict[Partition, int]:
         """A number is a time: it gives the first offset from then on, or -1 if there is none."""
         if not partitions:

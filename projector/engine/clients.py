@@ -53,6 +53,9 @@ _ALIASES = {
     "queue.buffering.max.ms": "linger.ms",
     "fetch.message.max.bytes": "max.partition.fetch.bytes",
 }
+_LINK_SETTINGS = ("broker.", "client.", "socket.")
+_SECURITY_SETTINGS = ("sasl.", "ssl.")
+"""No client gets in without these, so they hold for all, whether given for consumers or producers."""
 
 
 class Clients:
@@ -78,6 +81,10 @@ class Clients:
         producer = Producer(self._settings(_PREFERRED_BY_PRODUCERS | preferred, self._spec.producer) | needed)
         try:
             yield producer
+        except KafkaException as error:
+            if transactional_id and error.args[0].code() == KafkaError._STATE:
+                producer.begin_transaction()  # Raises what spoiled the transaction; `produce` does not say.
+            raise
         finally:
             producer.purge()
             producer.close()
@@ -97,10 +104,15 @@ class Clients:
             raise explain(error.args[0], link, self._spec.bootstrap_servers) from None
 
     def _note(self, error: KafkaError) -> None:
+        # Under TLS 1.3 a broker refuses a client's certificate after the handshake, which passes for a broken link.
+        if "SSL alert number" in error.str():
+            error = KafkaError(KafkaError._SSL, error.str())
         self._link_failures[error.code()] = (time.monotonic(), error)
 
     def _settings(self, preferred: Settings, users: dict[str, str]) -> Settings:
-        chosen = {_ALIASES.get(name, name): value for name, value in users.items()}
+        either = self._spec.consumer | self._spec.producer
+        shared = {name: value for name, value in either.items() if name.startswith(_SECURITY_SETTINGS)}
+        chosen = {_ALIASES.get(name, name): value for name, value in (shared | users).items()}
         servers = {"bootstrap.servers": self._spec.bootstrap_servers.replace(" ", ""), "error_cb": self._note}
         return _PREFERRED | preferred | chosen | servers | self._security()
 
@@ -120,10 +132,8 @@ class Clients:
             secrets |= {
                 "sasl.oauthbearer.client.id": sasl.client_id,
                 "sasl.oauthbearer.client.secret": sasl.client_secret,
+                "https.ca.pem": sasl.token_ca,
             }
         elif sasl:
             secrets |= {"sasl.username": sasl.username, "sasl.password": sasl.password}
         return settings | {name: text(secret) for name, secret in secrets.items() if secret}
-
-
-_LINK_SETTINGS = ("broker.", "client.", "sasl.", "socket.", "ssl.")

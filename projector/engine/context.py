@@ -7,6 +7,7 @@ from functools import cached_property
 
 from projector.engine.admin import Admin
 from projector.engine.clients import Clients
+from projector.engine.grants import naming_grants
 from projector.engine.names import Names
 from projector.language.formats import SchemaUnavailable
 from projector.language.program import Program
@@ -52,7 +53,7 @@ class Projection:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        with self.clients.explained(), self.redis.explained():
+        with naming_grants(self.admin, self.resource), self.clients.explained(), self.redis.explained():
             try:
                 yield
             except SchemaUnavailable as error:

@@ -1,5 +1,7 @@
 """What Kafka's errors mean to a user. No I/O."""
 
+import re
+
 from confluent_kafka import KafkaError
 
 from projector.problems import Halted, Trouble
@@ -17,10 +19,21 @@ _SILENCE = {
     *LINK_FAILURES,
 }
 _DENIED = {
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.GROUP_AUTHORIZATION_FAILED,
-    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "Topic",
+    KafkaError.GROUP_AUTHORIZATION_FAILED: "Group",
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: "TransactionalId",
+    # The refusal of an idempotent producer that may write to no topic.
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED: "Topic",
+}
+_OUT_OF_BOUNDS = {
+    KafkaError.INVALID_SESSION_TIMEOUT: "consumer's session.timeout.ms",
+    KafkaError.INVALID_TRANSACTION_TIMEOUT: "producer's transaction.timeout.ms",
+}
+_PEM_FIELDS = {
+    "ssl.ca.pem": "tls.ca",
+    "ssl.certificate.pem": "tls.cert",
+    "ssl.key.pem": "tls.key",
+    "Private key check": "tls.key",
 }
 _FENCED = {KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH}
 
@@ -32,6 +45,12 @@ class Again(Exception):
         self.seconds = seconds
 
 
+class Denied(Trouble):
+    def __init__(self, resource: str) -> None:
+        super().__init__("KafkaNotAuthorized", f"Kafka refused a {resource}. Grant what `projector plan` prints.")
+        self.resource = resource
+
+
 def explain(error: KafkaError, link: KafkaError | None, servers: str) -> Trouble | Again:
     if error.code() in _FENCED:
         # Long enough to hear from the group if the work has gone to another replica.
@@ -39,6 +58,8 @@ def explain(error: KafkaError, link: KafkaError | None, servers: str) -> Trouble
     if error.code() in _SILENCE:
         error = link or error
     code, said = error.code(), error.str()[:400]
+    if code == KafkaError._AUTHENTICATION and "acquire SASL OAUTHBEARER token" in said:
+        return Trouble("TokenEndpointFailed", f"No token for Kafka ({_token_failure(said)}). Check spec.kafka.sasl.")
     if code in (KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED):
         return Trouble("KafkaAuthenticationFailed", f"Kafka refused the credentials ({said}). Check spec.kafka.sasl.")
     if code == KafkaError._SSL:
@@ -49,7 +70,23 @@ def explain(error: KafkaError, link: KafkaError | None, servers: str) -> Trouble
             f"Kafka at {servers} does not answer ({said}). Check the brokers and spec.kafka.",
         )
     if code in _DENIED:
-        return Trouble("KafkaNotAuthorized", f"Kafka refused access ({said}). Grant what `projector plan` prints.")
-    if code in (KafkaError._INVALID_ARG, KafkaError.INVALID_SESSION_TIMEOUT, KafkaError.INVALID_TRANSACTION_TIMEOUT):
+        return Denied(_DENIED[code])
+    if code in _OUT_OF_BOUNDS:
+        return Halted("InvalidKafkaSettings", f"The brokers refuse the {_OUT_OF_BOUNDS[code]}. Mend it in spec.kafka.")
+    if code == KafkaError._INVALID_ARG:
+        for sign, field in _PEM_FIELDS.items():
+            if sign in said:
+                return Halted(
+                    "InvalidCertificate", f"spec.kafka.{field} cannot be used ({said}). Give plain, matching PEM."
+                )
         return Halted("InvalidKafkaSettings", f"Kafka's client cannot use its settings ({said}). Mend spec.kafka.")
     return Trouble("KafkaError", f"Kafka answered {error.name()} ({said}). If this lasts, check the brokers' logs.")
+
+
+def _token_failure(said: str) -> str:
+    """The client quotes the body of a refusal, which may repeat the credentials. Only OAuth's error code is kept."""
+    cause = said.partition("token: ")[2]
+    if oauth := re.search(r'"error"\s*:\s*"([a-z_]{1,40})"', cause):
+        return f"the token endpoint answered {oauth[1]}"
+    own = re.match(r"(Could|Failed|SSL|Timeout|Problem|Expected|Malformed)[^<{]{0,120}", cause)
+    return own[0].strip() if own else "the token endpoint refused the request"

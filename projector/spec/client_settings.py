@@ -5,6 +5,7 @@ some load files or code, others would switch off what exactly-once rests on.
 """
 
 import difflib
+import re
 
 from projector.spec.base import FieldError
 
@@ -24,14 +25,18 @@ _PRODUCER = """
     batch.num.messages batch.size compression.codec compression.level compression.type linger.ms
     queue.buffering.max.ms request.timeout.ms transaction.timeout.ms
 """
+_NUMERIC = (".ms", "bytes", ".messages", ".size", ".level", ".ttl")
 
 
 def _check(settings: dict[str, str], allowed: list[str]) -> dict[str, str]:
-    for name in settings:
+    for name, value in settings.items():
         if name not in allowed:
             nearest = difflib.get_close_matches(name, allowed, n=1, cutoff=0.85)
             hint = f"did you mean {nearest[0]}?" if nearest else "it could break a guarantee or load a file"
             raise FieldError(name, f"this setting cannot be passed through; {hint}")
+        # librdkafka ignores what follows a number, so it would take `10s` for ten milliseconds.
+        if name.endswith(_NUMERIC) and not re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", value):
+            raise FieldError(name, "expected a plain number, with no unit")
     return settings
 
 

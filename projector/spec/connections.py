@@ -53,6 +53,8 @@ class Sasl(Model):
     """For PLAIN and SCRAM."""
     token_url: str | None = Field(None, pattern=r"^https?://", max_length=2048)
     """For OAUTHBEARER: the token endpoint of the client credentials grant."""
+    token_ca: Secret | None = None
+    """For OAUTHBEARER: PEM certificates to trust for the token endpoint. Default: the system's."""
     client_id: Secret | None = None
     """For OAUTHBEARER."""
     client_secret: Secret | None = None
@@ -107,6 +109,8 @@ class Redis(Model):
     """The password, in place of one in the URL."""
     tls: Tls | None = None
     """Certificates for TLS."""
+    sentinel_username: Secret | None = None
+    """The ACL user of the Sentinels themselves, if they have users."""
     sentinel_password: Secret | None = None
     """The password of the Sentinels themselves, if they ask for one."""
 

@@ -37,8 +37,8 @@ def parse_redis_url(text: str) -> RedisUrl:
     kind: Literal["standalone", "sentinel", "cluster"] = url["kind"] or "standalone"  # type: ignore[assignment]
     nodes = []
     for part in url["nodes"].split(","):
-        node = _NODE.fullmatch(part)
-        if not node or int(node["port"] or 0) > 65535:
+        node = _NODE.fullmatch(part.strip())
+        if not node or not 0 < int(node["port"] or 1) <= 65535:
             raise ValueError("expected host or host:port after the //")
         nodes.append((node["host"] or node["ipv6"], int(node["port"] or (26379 if kind == "sentinel" else 6379))))
     if kind == "standalone" and len(nodes) > 1:
@@ -50,12 +50,14 @@ def parse_redis_url(text: str) -> RedisUrl:
             raise ValueError("a Sentinel URL needs the master's name: redis+sentinel://host:26379/mymaster")
     if not re.fullmatch("0?" if kind == "cluster" else "[0-9]{0,5}", database):
         raise ValueError("the path must be a database number, and a cluster has only database 0")
+    # As for redis-cli, a single word before the @ is a password.
+    user, password = ("", url["user"]) if url["password"] is None else (url["user"], url["password"])
     return RedisUrl(
         kind=kind,
         nodes=tuple(nodes),
         tls=url["scheme"] == "rediss",
         master=unquote(master),
         database=int(database or 0),
-        username=unquote(url["user"] or "") or None,
-        password=unquote(url["password"] or "") or None,
+        username=unquote(user) or None,
+        password=unquote(password or "") or None,
     )

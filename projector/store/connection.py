@@ -1,5 +1,7 @@
 """Clients for standalone Redis, Sentinel and Cluster, and what their failures mean to a user."""
 
+import re
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,11 +15,14 @@ import redis.cluster
 import redis.retry
 from redis import exceptions
 from redis.backoff import NoBackoff
+from redis.sentinel import MasterNotFoundError
 
 from projector.problems import Halted, Trouble
 from projector.secrets import Secrets
+from projector.spec.base import Secret
 from projector.spec.connections import Redis
 from projector.spec.redis_url import RedisUrl, parse_redis_url
+from projector.store.sentinel import AsyncFollowingPool, FollowingPool
 
 TIMEOUT = 3.0
 _MAX_CONNECTIONS = 1024
@@ -40,39 +45,59 @@ class RedisTarget:
 
     def connect(self) -> Client:
         """A cluster client connects at once, so call this within `explained`."""
-        return self._client(redis, redis.retry.Retry(NoBackoff(), 1))
+        return self._client(redis, redis.retry.Retry, FollowingPool)
 
     def connect_async(self) -> Client:
-        return self._client(redis.asyncio, redis.asyncio.retry.Retry(NoBackoff(), 1))
+        return self._client(redis.asyncio, redis.asyncio.retry.Retry, AsyncFollowingPool)
 
-    def _client(self, library: Any, retry: object) -> Client:
+    def _client(self, library: Any, retry: Any, sentinel_pool: type) -> Client:
         """One retry replaces a connection that died while idle. A repeated write fails its compare-and-set."""
         url, spec = self.url, self.spec
-        link = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT, "protocol": 2, **self._tls(url)}
+        link = {
+            "socket_timeout": TIMEOUT,
+            "socket_connect_timeout": TIMEOUT,
+            "retry": retry(NoBackoff(), 1),
+            "protocol": 2,
+            "driver_info": None,  # Naming the library would take one more grant.
+            **self._tls(url),
+        }
         options = link | {
-            "username": self.secrets.text(spec.username) if spec.username else url.username,
-            "password": self.secrets.text(spec.password) if spec.password else url.password,
-            "retry": retry,
+            "username": self._text(spec.username) or url.username,
+            "password": self._text(spec.password) or url.password,
             "max_connections": _MAX_CONNECTIONS,
         }
         if url.kind == "cluster":
+            # The URL's names are kept beside the nodes' addresses, which may all change at once.
             nodes = [library.cluster.ClusterNode(host, port) for host, port in url.nodes]
-            return library.RedisCluster(startup_nodes=nodes, require_full_coverage=False, **options)
+            return library.RedisCluster(
+                startup_nodes=nodes, dynamic_startup_nodes=False, require_full_coverage=False, **options
+            )
         if url.kind == "sentinel":
-            password = self.secrets.text(spec.sentinel_password) if spec.sentinel_password else None
-            sentinels = library.Sentinel(url.nodes, sentinel_kwargs=link | {"password": password, "retry": retry})
-            return sentinels.master_for(url.master, db=url.database, **options)
+            user = {"username": self._text(spec.sentinel_username), "password": self._text(spec.sentinel_password)}
+            sentinels = library.Sentinel(url.nodes, sentinel_kwargs=link | user)
+            return sentinels.master_for(url.master, connection_pool_class=sentinel_pool, db=url.database, **options)
+        # After a failover behind one name, only a new connection reaches the new master.
+        options["retry_on_error"] = [exceptions.ReadOnlyError]
         return library.Redis(host=url.nodes[0][0], port=url.nodes[0][1], db=url.database, **options)
 
+    def _text(self, secret: Secret | None) -> str | None:
+        return self.secrets.text(secret) if secret else None
+
     def _tls(self, url: RedisUrl) -> dict[str, Any]:
+        """The library reads certificates as it connects, and would call a bad one a failure of the network."""
         tls = self.spec.tls
         if tls is None and not url.tls:
             return {}
         options: dict[str, Any] = {"ssl": True, "ssl_check_hostname": True}
+        trial = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if tls and tls.ca:
-            options["ssl_ca_data"] = self.secrets.text(tls.ca)
+            with _reading_pem("spec.redis.tls.ca", self.secrets, tls.ca) as [ca]:
+                trial.load_verify_locations(ca)
+            options["ssl_ca_certs"] = ca
         if tls and tls.cert and tls.key:
-            options |= {"ssl_certfile": self.secrets.path(tls.cert), "ssl_keyfile": self.secrets.path(tls.key)}
+            with _reading_pem("spec.redis.tls.cert with its key", self.secrets, tls.cert, tls.key) as [cert, key]:
+                trial.load_cert_chain(cert, key, password="")
+            options |= {"ssl_certfile": cert, "ssl_keyfile": key}
         return options
 
     @contextmanager
@@ -84,18 +109,55 @@ class RedisTarget:
             raise _explain(error, f"Redis at {self.url.address}") from None
 
 
+@contextmanager
+def _reading_pem(field: str, secrets: Secrets, *parts: Secret) -> Iterator[list[str]]:
+    for part in parts:
+        secrets.text(part)  # Names a Secret that is missing.
+    try:
+        yield [str(secrets.path(part)) for part in parts]
+    except OSError as error:
+        raise Halted("InvalidCertificate", f"{field} cannot be used ({error}). Give plain, matching PEM.") from None
+
+
 def _explain(error: BaseException, where: str) -> Trouble:
-    """A server's own message can quote a command's arguments, which are row data, so only links' errors are quoted."""
+    """Messages can quote a command's arguments, which are row data, so only what a link says of itself is quoted."""
     while isinstance(error, exceptions.RedisClusterException) and error.__cause__:
         error = error.__cause__
-    text = str(error)
+    text = str(error).rpartition("of pipeline caused error: ")[2]
+    if isinstance(error, MasterNotFoundError):
+        return _explain_sentinels(text, where)
     if isinstance(error, exceptions.AuthenticationError):
         return Trouble("RedisAuthenticationFailed", f"{where} refused the credentials. Check spec.redis.")
     if isinstance(error, exceptions.NoPermissionError) or "ACL failure" in text:
-        return Trouble("RedisNotAuthorized", f"{where} refused a command. Grant the ACL that `projector plan` prints.")
+        command = re.search(r"to run the '([a-z|]+)' command", text)
+        what = f"the command {command[1]}" if command else "a key"
+        return Trouble("RedisNotAuthorized", f"{where} refused {what}. Grant the ACL that `projector plan` prints.")
     if isinstance(error, exceptions.OutOfMemoryError) or "OOM command not allowed" in text:
         return Halted("RedisFull", f"{where} has reached its maxmemory. Give it more memory, or set a ttl.")
-    if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError | exceptions.RedisClusterException):
-        return Trouble("RedisUnreachable", f"{where} does not answer ({text[:200]}). Check it and spec.redis.")
+    if isinstance(error, exceptions.MovedError) or "luster mode is not enabled" in text or "support disabled" in text:
+        return Trouble("RedisUnavailable", f"{where} is not of the URL's kind. A cluster takes redis+cluster://.")
+    if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError):
+        return _tls_failure(text, where) or Trouble(
+            "RedisUnreachable", f"{where} does not answer ({text[:200]}). Check it and spec.redis."
+        )
+    if isinstance(error, exceptions.RedisClusterException | exceptions.ClusterError):
+        return Trouble("RedisUnreachable", f"{where} has slots that no master serves. Check it and spec.redis.")
     kind = text.partition(" ")[0] if text.partition(" ")[0].isupper() else type(error).__name__
     return Trouble("RedisUnavailable", f"{where} refused a command ({kind}). Check that it is a writable master.")
+
+
+def _explain_sentinels(text: str, where: str) -> Trouble:
+    """The library gives only the text of each Sentinel's failure."""
+    if "AuthenticationError" in text or "NoPermissionError" in text:
+        return Trouble(
+            "RedisAuthenticationFailed",
+            f"The Sentinels of {where} refuse the login. Check spec.redis.sentinelUsername and sentinelPassword.",
+        )
+    return _tls_failure(text, where) or Trouble(
+        "RedisUnreachable", f"No Sentinel knows a live master for {where}. Check them, and the master's name."
+    )
+
+
+def _tls_failure(text: str, where: str) -> Trouble | None:
+    said = re.search(r"\[SSL: (?!UNEXPECTED_EOF)\w+\] ([^(]{1,200})", text)
+    return said and Trouble("RedisTlsFailed", f"TLS with {where} failed ({said[1].strip()}). Check spec.redis.tls.")

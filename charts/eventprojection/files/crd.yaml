@@ -244,6 +244,33 @@ spec:
                         pattern: ^https?://
                         type: string
                         description: 'For OAUTHBEARER: the token endpoint of the client credentials grant.'
+                      tokenCa:
+                        properties:
+                          value:
+                            type: string
+                            description: The text itself.
+                          secretKeyRef:
+                            properties:
+                              name:
+                                description: A Secret in the projection's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                description: A key of that Secret.
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                            required:
+                            - name
+                            - key
+                            type: object
+                            description: Where to read the text.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set either value or secretKeyRef
+                          rule: has(self.value) != has(self.secretKeyRef)
+                        description: 'For OAUTHBEARER: PEM certificates to trust for the token endpoint. Default: the system''s.'
                       clientId:
                         properties:
                           value:
@@ -642,6 +669,33 @@ spec:
                     - message: cert and key go together
                       rule: has(self.cert) == has(self.key)
                     description: Certificates for TLS.
+                  sentinelUsername:
+                    properties:
+                      value:
+                        type: string
+                        description: The text itself.
+                      secretKeyRef:
+                        properties:
+                          name:
+                            description: A Secret in the projection's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            description: A key of that Secret.
+                            maxLength: 253
+                            pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: Where to read the text.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set either value or secretKeyRef
+                      rule: has(self.value) != has(self.secretKeyRef)
+                    description: The ACL user of the Sentinels themselves, if they have users.
                   sentinelPassword:
                     properties:
                       value:
