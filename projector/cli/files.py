@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from projector.cli.failure import Failure
+from projector.language.formats import SchemaUnavailable
 from projector.language.program import compile_program
 from projector.spec.connections import Kafka, Redis
 from projector.spec.parse import InvalidSpec, mistakes, parse_yaml
@@ -27,6 +28,8 @@ def _read(path: Path) -> list[EventProjection]:
             compile_program(resource.spec)
     except OSError as error:
         raise Failure(f"{path}: {error.strerror}") from None
+    except SchemaUnavailable as error:
+        raise Failure(f"{path}: {error}") from None
     except InvalidSpec as invalid:
         raise Failure("\n".join(f"{path}: {mistake}" for mistake in invalid.mistakes)) from None
     return resources

@@ -9,14 +9,23 @@ from projector.engine.logs import read_up_to
 from projector.engine.names import Names
 from projector.spec.resource import Spec
 from projector.spec.source import Source
+from projector.store.board import Board
 from projector.store.layout import CHECKPOINT, CHECKPOINT_FIELD, Checkpoint, Position
 
 _DAY = 86_400_000
 
 
-def last_checkpoint(projection: Projection, revision: Revision, pulse: Callable[[], None]) -> Checkpoint | None:
-    """That of its first shard, from the changelog: its rows may be in another Redis, or in none."""
-    topic = Names(projection.names.prefix, revision.name).changelog
+def last_checkpoint(projection: Projection, revision: Revision, pulse: Callable[[], None]) -> Checkpoint:
+    """That of its first shard. Its rows may be in another Redis, but without its changelog Redis is all there is."""
+    names = Names(projection.names.prefix, revision.name)
+    if checkpoint := _from_changelog(projection, revision, names.changelog, pulse):
+        return checkpoint
+    return Board(projection.redis_client, names.keyspace(revision.shards)).heads()[0].checkpoint
+
+
+def _from_changelog(
+    projection: Projection, revision: Revision, topic: str, pulse: Callable[[], None]
+) -> Checkpoint | None:
     found = projection.admin.topics([topic]).get(topic)
     if found is None or found.id != revision.changelog_id:
         return None

@@ -88,6 +88,17 @@ def test_lost_history_stalls_a_change_until_it_is_accepted_and_old_revisions_are
     assert not lab.redis.keys(f"*{gone}*")
 
 
+def test_a_rebuild_after_a_lost_changelog_is_held_to_what_redis_has_read(lab, kafka):
+    source = lab.topic(partitions=1)
+    kafka.send_all(source, [("a", {})] * 3)
+    old = lab.run(sources=[{"topic": source, "fields": COUNT}])
+    kafka.delete(names_of(old.files[0]).changelog)
+    kafka.trim(source, {0: 1})
+    new = lab.start(lab.write(sources=[{"topic": source, "fields": COUNT}], revision="again"))
+    assert "1 records" in new.problem("HistoryIncomplete")["message"]
+    assert old.rows() == {"a": {"n": 3}}
+
+
 def test_history_that_cannot_change_a_row_may_be_lost(lab, kafka):
     compacting = {"cleanup.policy": "compact", "segment.ms": "1", "min.cleanable.dirty.ratio": "0"}
     compacted, aged = lab.topic("compacted", 1, compacting), lab.topic("aged", 1)

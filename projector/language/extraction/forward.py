@@ -6,7 +6,7 @@ from typing import Any
 from projector.language.events import Bad, Record
 from projector.language.extraction.loop import Harvest, LoopWriter
 from projector.language.extraction.plan import ForwardPlan, SourcePlan
-from projector.language.extraction.reading import raw_headers
+from projector.language.formats import raw_headers
 from projector.language.keys import key_text
 from projector.language.values import BadValue
 

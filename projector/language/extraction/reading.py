@@ -9,7 +9,7 @@ import msgspec
 
 from projector.language.events import Record
 from projector.language.expressions.objects import ABSENT
-from projector.language.formats import TOMBSTONE, unframe_json
+from projector.language.formats import TOMBSTONE, raw_headers, unframe_json
 from projector.language.values import BadValue, check_depth, loads
 
 ENVELOPE_FIELDS = ("schema", "payload")
@@ -31,13 +31,6 @@ def read_key(record: Record) -> str | None:
         return None if data is None else data.decode()
     except UnicodeError:
         raise BadValue("InvalidKey", "the record key is not UTF-8; set keyFormat, for example to Bytes") from None
-
-
-def raw_headers(record: Record) -> list[tuple[str, bytes | None]]:
-    try:
-        return record.headers() or []
-    except (UnicodeError, SystemError):  # The client decodes the names, and reports a failure as either.
-        raise BadValue("InvalidHeader", "a header's name is not UTF-8") from None
 
 
 def read_headers(record: Record) -> dict[str, str | None]:
