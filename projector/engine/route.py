@@ -3,6 +3,7 @@
 It needs no transaction and keeps no state: after any failure it starts again from the shards' checkpoints.
 """
 
+import logging
 import time
 from collections.abc import Sequence
 from typing import NoReturn
@@ -26,6 +27,8 @@ BACKLOG_LIMIT = 128
 
 _CHECK_SECONDS = 0.5
 
+log = logging.getLogger(__name__)
+
 
 def route(
     projection: Projection, revision: Revision, partitions: Sequence[Partition], applied: dict[Partition, int], job: Job
@@ -34,6 +37,7 @@ def route(
     lanes = open_lanes(projection, revision, partitions, job)
     check_identity(projection, revision, (topic for topic, _ in partitions))
     offsets = {(lane.topic, lane.partition): offset for lane, offset in lanes}
+    log.info("Reading %s", ", ".join(f"{topic}:{number}:{offset}" for (topic, number), offset in offsets.items()))
     with read_sources(projection, revision, offsets) as sources, projection.clients.producer() as producer:
         Router(projection, revision, producer, applied, job).run(sources, lanes)
 
