@@ -12,6 +12,7 @@ ABORT = "eventprojection.abort"
 
 _MAX_HEAD_BYTES = 128 << 10
 _HEAD_SECONDS = 30
+_LAST_CALL_SECONDS = 1
 
 
 class Connection(HttpToolsProtocol):
@@ -19,6 +20,7 @@ class Connection(HttpToolsProtocol):
     """How much has come of a request whose headers are not complete."""
     _head_timer: asyncio.TimerHandle | None = None
     _refusal: Refusal | None = None
+    _ending = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -55,6 +57,15 @@ class Connection(HttpToolsProtocol):
             self._head_timer = None
         self.scope["state"][ABORT] = self.transport.abort
         super().on_headers_complete()
+        if self._ending and self.cycle:
+            self.cycle.keep_alive = False
+
+    def shutdown(self) -> None:
+        """A request may be on its way, and closing would fail it. So a busy client is told in its next reply."""
+        self._ending = True
+        if self.cycle and not self.cycle.response_started:
+            self.cycle.keep_alive = False
+        self.loop.call_later(_LAST_CALL_SECONDS, super().shutdown)
 
     def send_400_response(self, msg: str) -> None:
         detail = "This is no valid HTTP request. Percent-encode spaces and all that is not ASCII in the URL."

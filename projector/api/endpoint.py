@@ -10,7 +10,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from projector.api.lifetime import Stopping
+from projector.api.lifetime import Stopping, while_connected
 from projector.api.metrics import Traffic
 from projector.api.parameters import Asked, parse_key, parse_request
 from projector.api.replies import Refusal, Reply, header, json_reply, not_allowed
@@ -74,7 +74,7 @@ class Endpoint(BaseRoute):
             else:
                 asked = self._ask(scope, key)
                 kind = "watch" if asked.watch else "wait" if asked.wait else kind
-                reply = await self._answer(scope, key, asked)
+                reply = await self._answer(scope, receive, key, asked)
         except Refusal as refusal:
             reply = refusal.reply()
         except Trouble as trouble:
@@ -110,10 +110,10 @@ class Endpoint(BaseRoute):
     def _ask(self, scope: Scope, key: bytes | None) -> Asked:
         return parse_request(self.name, self.rows.window, key, scope["query_string"], now_millis())
 
-    async def _answer(self, scope: Scope, key: bytes | None, asked: Asked) -> Reply | EventStream:
+    async def _answer(self, scope: Scope, receive: Receive, key: bytes | None, asked: Asked) -> Reply | EventStream:
         if asked.wait:
             shards = self.rows.shards_of(asked.query.selection)
-            await self._stopping.cut_short(self._waits.until_reflected(asked.wait, shards))
+            await self._stopping.cut_short(while_connected(self._waits.until_reflected(asked.wait, shards), receive))
         if asked.watch:
             events = self._watches.events(lambda: self._ask(scope, key), header(scope, b"last-event-id"))
             stream = EventStream(self.name, events, self._traffic, self._stopping)

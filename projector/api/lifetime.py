@@ -1,9 +1,31 @@
-"""Ends the requests that could outlast the process: waits and watches."""
+"""Ends the requests that could outlast their client or the process: waits and watches."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Coroutine
+from typing import Any
 
+from starlette.types import Receive
+
+from projector.api.replies import Refusal
 from projector.problems import Trouble
+
+
+async def disconnected(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+async def while_connected(work: Coroutine[Any, Any, None], receive: Receive) -> None:
+    working, gone = asyncio.create_task(work), asyncio.create_task(disconnected(receive))
+    try:
+        await asyncio.wait([working, gone], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        gone.cancel()
+        if working.cancel():
+            await asyncio.wait([working])
+    if working.cancelled():
+        raise Refusal(408, "ClientGone", "The client closed its connection.")
+    working.result()
 
 
 class Stopping:

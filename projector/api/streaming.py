@@ -1,13 +1,12 @@
 """Sends Server-Sent Events to one client, for as long as it is there and keeps up."""
 
 import asyncio
-from contextlib import suppress
 
 from starlette.types import Receive, Scope, Send
 
 from projector.api.connection import ABORT
 from projector.api.feed import TooSlow
-from projector.api.lifetime import Stopping
+from projector.api.lifetime import Stopping, disconnected, while_connected
 from projector.api.metrics import Traffic
 from projector.api.replies import NO_SNIFF, Refusal
 from projector.api.watch import Events
@@ -59,7 +58,7 @@ class EventStream:
                 await send({"type": "http.response.body", "body": last})
         except (_Stalled, TimeoutError):
             scope["state"][ABORT]()
-            await _disconnected(receive)
+            await disconnected(receive)
         finally:
             self._traffic.watchers[self._name] -= 1
             await self._events.aclose()
@@ -67,7 +66,7 @@ class EventStream:
     async def _stream(self, receive: Receive, send: Send) -> bytes:
         """Gives the last event, which says why there are no more."""
         try:
-            await self._stopping.cut_short(self._while_connected(receive, send), grace=0)
+            await self._stopping.cut_short(while_connected(self._pump(send), receive), grace=0)
         except (_Stalled, TooSlow) as error:
             self._traffic.dropped[self._name] += 1
             if isinstance(error, _Stalled):
@@ -82,17 +81,6 @@ class EventStream:
         # Half an event is left as it is: clients discard one that has no end.
         return b"" if self._within_batch else b"event: end\ndata: %b\n\n" % refusal.document()
 
-    async def _while_connected(self, receive: Receive, send: Send) -> None:
-        pump, gone = asyncio.create_task(self._pump(send)), asyncio.create_task(_disconnected(receive))
-        try:
-            await asyncio.wait([pump, gone], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            pump.cancel()
-            gone.cancel()
-            await asyncio.wait([pump])
-        with suppress(asyncio.CancelledError):
-            pump.result()
-
     async def _pump(self, send: Send) -> None:
         batch, self._first = self._first, b""
         while True:
@@ -106,8 +94,3 @@ class EventStream:
             if len(batch) > _PIECE:
                 await asyncio.sleep(0)  # A fast client with much to catch up on would never give way.
             batch = await anext(self._events)
-
-
-async def _disconnected(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass

@@ -26,6 +26,8 @@ from projector.store.spans import Span
 from projector.versioned import unreadable
 
 _RANGES = files("projector.store").joinpath("ranges.lua").read_bytes()
+_QUERY_TRIPS = 8
+_WAIT_FOR_TURN = 10.0
 _decode_token = lru_cache(maxsize=1024)(TOKEN.decode)
 
 Command = tuple[str | bytes | int, ...]
@@ -73,6 +75,7 @@ class Reader:
         self._target, self.shards = target, keyspace.shards
         self._keys = [(keyspace.rows(n).encode(), keyspace.index(n).encode()) for n in range(self.shards)]
         self._highest: dict[tuple[int, str], int] = {}
+        self._turns = asyncio.Semaphore(_QUERY_TRIPS)
         self._checkpoints: dict[int, tuple[bytes, Checkpoint]] = {}
 
     @cached_property
@@ -89,6 +92,9 @@ class Reader:
     async def close(self) -> None:
         if "_client" in vars(self):
             await self._client.aclose()
+            if self._target.url.kind == "sentinel":
+                for sentinel in self._client.connection_pool.sentinel_manager.sentinels:
+                    await sentinel.aclose()
 
     def remember(self, shard: int, token: Token) -> None:
         """No later read of this shard may show less."""
@@ -117,7 +123,7 @@ class Reader:
         return heads
 
     async def records(self, ids: Mapping[int, Sequence[bytes]]) -> list[tuple[Token, list[bytes | None]]]:
-        floors, replies = await self._send([self._get(shard, wanted) for shard, wanted in ids.items()])
+        floors, replies = await self._send_in_turn([self._get(shard, wanted) for shard, wanted in ids.items()])
         return [(self._vouch(n, reply[0], floors), reply[1:]) for n, reply in zip(ids, replies, strict=True)]
 
     async def members(self, wanted: Sequence[Ranges], limit: int) -> list[list[list[bytes]]]:
@@ -138,7 +144,7 @@ class Reader:
                     arguments += (b"ZREVRANGEBYLEX", b"(" + high, b"[" + low)
             # EVAL, since a pipeline cannot make up for a script that a node has forgotten.
             commands.append(("EVAL", _RANGES, 2, *self._keys[ranges.shard], limit, *arguments))
-        floors, replies = await self._send(commands)
+        floors, replies = await self._send_in_turn(commands)
         for ranges, (token, indexes, sentinel, *_) in zip(wanted, replies, strict=True):
             self._vouch(ranges.shard, token, floors)
             if sentinel is None:
@@ -170,6 +176,18 @@ class Reader:
 
     def _get(self, shard: int, ids: Sequence[bytes]) -> Command:
         return ("HMGET", self._keys[shard][0], TOKEN_FIELD, *ids)
+
+    async def _send_in_turn(self, commands: Sequence[Command]) -> tuple[Floors, list[Any]]:
+        """However many queries come at once, they hold few connections, and lookups never queue behind them."""
+        try:
+            async with asyncio.timeout(_WAIT_FOR_TURN):
+                await self._turns.acquire()
+        except TimeoutError:
+            raise Trouble("Overloaded", "Too many queries are waiting for Redis. Try again, or add replicas.") from None
+        try:
+            return await self._send(commands)
+        finally:
+            self._turns.release()
 
     async def _send(self, commands: Sequence[Command]) -> tuple[Floors, list[Any]]:
         """The floors are taken first: a read that overtakes this one says nothing about it."""

@@ -25,6 +25,7 @@ _LONG_SEARCHES = 2
 _WAIT_FOR_TURN = 10.0
 _ROWS_A_TRIP = 256
 _FIRST_TRIP = 128
+_SPARE = 1000
 _BYTES_A_TRIP = 2 << 20
 
 
@@ -80,7 +81,7 @@ class _Search:
                 page, complete = await self._follow(ordered, cost)
                 if page and complete:
                     return page
-            return await self._finish(await self._ranked(unordered) if self._query.order.by_id else unordered)
+            return await (self._finish_by_ids(unordered) if self._ids_suffice(unordered) else self._finish(unordered))
         if ordered:
             page, complete = await self._follow(ordered, budget)
             # Where no index could help, a short page that says how far the search came is better than none.
@@ -92,19 +93,28 @@ class _Search:
         if not plans:
             return 0, None
         counts = iter(await self._reader.counts([walk for plan in plans for walk in plan.walks]))
-        sizes = [sum(next(counts) for _ in plan.walks) for plan in plans]
-        only_ids = self._query.order.by_id and len({each.path for each in self._query.selection.filters}) <= 1
-        plan = plans[sizes.index(min(sizes))]
-        # If the entries decide both the match and the order, only the page's own rows are read.
-        return min(sizes) / (ENTRIES_A_ROW if only_ids and not self._unindexed else 1), plan
+        costs = [
+            sum(next(counts) for _ in plan.walks) / (ENTRIES_A_ROW if self._ids_suffice(plan) else 1) for plan in plans
+        ]
+        return min(costs), plans[costs.index(min(costs))]
 
-    async def _ranked(self, plan: Plan) -> Plan:
-        stream, has_id = Stream(self._reader, plan.walks, plan.describe, self._searcher.budget), self._has_id
-        known: list[Candidate] = []
+    def _ids_suffice(self, plan: Plan) -> bool:
+        """Whether the plan's entries tell both which rows match and in which order."""
+        walked = {walk.index for walk in plan.walks}
+        return self._query.order.by_id and all(each.path in walked for each in self._query.selection.filters)
+
+    async def _finish_by_ids(self, plan: Plan) -> Page:
+        """Ranks all the entries, and reads only the first ones' rows. A few more are kept for rows that are gone."""
+        stream = Stream(self._reader, plan.walks, plan.describe, self._searcher.budget)
+        kept, first = self._query.limit + _SPARE, list[Candidate]()
         while taken := await stream.take(ENTRIES_A_ROW * _ROWS_A_TRIP):
-            known += self._planner.ranked(has_id(taken)).known
+            first = sorted(first + self._planner.ranked(self._has_id(taken)).known)[:kept]
             await self._spend(len(taken) / ENTRIES_A_ROW)
-        return Plan([], plan.describe, True, known)
+        page = await self._finish(Plan([], plan.describe, True, first))
+        if page.next is None and len(first) == kept:
+            rank, id_, _, _ = first[-1]
+            return Page([found for found in page.rows if found.rank <= rank], self._query.order.place(id_))
+        return page
 
     async def _finish(self, plan: Plan) -> Page:
         """For a plan that was counted and fits. Rows may have come since, so there is some room."""

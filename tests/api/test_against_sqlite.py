@@ -23,7 +23,7 @@ def pages(projector, path, params, limit):
 
 def test_pages_are_those_of_sqlite_after_updates_deletes_and_a_restore(lab):
     random, topic = Random(5), lab.topic()
-    sources, window = [{"topic": topic}], {"size": "1h"}
+    sources, window = [{"topic": topic, "deleteScope": "Key"}], {"size": "1h"}
     projector = lab.start(
         lab.write("plain", sources=sources, shards=3),
         lab.write("plain-indexed", sources=sources, shards=3, indexes=INDEXES),

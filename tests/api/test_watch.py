@@ -176,7 +176,7 @@ def test_a_client_that_does_not_read_is_dropped_and_holds_up_no_other(pair):
         assert metric(pair.one, "eventprojection_http_watchers") == 1
 
 
-def test_it_starts_over_where_compaction_has_taken_a_delete(lab):
+def test_it_starts_over_where_compaction_has_taken_changes(lab):
     topic = lab.topic(partitions=1)
     eager = {"segment.ms": 100, "max.compaction.lag.ms": 100, "delete.retention.ms": 0, "min.cleanable.dirty.ratio": 0}
     file = lab.write(sources=[{"topic": topic}], shards=1, kafka={"internalTopics": {"config": eager}})
@@ -185,10 +185,13 @@ def test_it_starts_over_where_compaction_has_taken_a_delete(lab):
     with watching(projector) as first:
         first.until("ready")
     lab.kafka.send(topic, "goes", None)
+    assert projector.get("goes", fresh="true", timeout="50s").status_code == 404
+    changelog = names_of(file).changelog
+    deleted_before = lab.kafka.offsets(changelog)[0]
 
     def compacted():
         lab.kafka.send(topic, "stays", {"n": 1})
-        return b"rgoes" not in {record.key() for record in lab.kafka.read(names_of(file).changelog)}
+        return all(each.offset() > deleted_before for each in lab.kafka.read(changelog) if each.key() == b"!checkpoint")
 
     until(compacted)
     with watching(lab.start(file).settle(), after=first) as second:
