@@ -51,7 +51,7 @@ def keys(page):
 
 def test_it_shows_health_bad_records_and_rows_as_text(page):
     expect(page.locator("#phase")).to_have_text("Running")
-    expect(page.locator("#totals")).to_have_text("7 events, 1 bad records")
+    expect(page.locator("#totals")).to_have_text("Events: 7. Bad records: 1.")
     expect(page.locator("#bad")).to_contain_text("InvalidJSON")
     expect(keys(page)).to_have_text([MARKUP, "big", "s0", "s1", "s2", "s3", "s4"])
     expect(page.locator("#rows th")).to_have_text(["key", MARKUP, "n"])
