@@ -1,0 +1,165 @@
+"""The faults. Each strikes, lasts a while and is lifted. Those on different things overlap."""
+
+import signal
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+
+import redis
+from confluent_kafka import KafkaError
+
+from tests.support.projector import names_of
+from tests.support.waiting import until
+
+PAST_EVERY_TIMEOUT = 10
+"""The workload's group sessions last 3 s and its transactions 9 s; a call to Redis has 3 s and one to Kafka 5 s."""
+
+
+@contextmanager
+def configured(client, **settings):
+    before = {name: client.config_get(name)[name] for name in (name.replace("_", "-") for name in settings)}
+    for name, value in zip(before, settings.values(), strict=True):
+        client.config_set(name, value)
+    try:
+        yield
+    finally:
+        for name, value in reversed(before.items()):
+            client.config_set(name, value)
+
+
+def roll_back(server):
+    """Restarts Redis from its last SAVE."""
+    server.stop()
+    server.start()
+    with redis.Redis("127.0.0.1", server.port) as client:
+        until(lambda: not client.info("persistence")["loading"])
+    (server.directory / "dump.rdb").unlink()
+
+
+class Nemesis:
+    def __init__(self, rig, workload, readers):
+        self._rig, self._workload, self._readers = rig, workload, readers
+        *self._seats, self._spare = rig.seats
+        self._redis, self._server = rig.lab.redis, rig.lab.server
+        self._on_redis, self._on_kafka = threading.Lock(), threading.Lock()
+        self._on_link = {link: threading.Lock() for seat in self._seats for link in (seat.to_kafka, seat.to_redis)}
+        self.faults = [
+            *(self.kill_replica, self.freeze_replica, self.replace_replica, self.scale_up_and_down),
+            *(self.cut_kafka, self.stall_kafka, self.delay_kafka, self.cut_redis, self.stall_redis, self.delay_redis),
+            *(self.flush_redis, self.restart_redis, self.roll_redis_back, self.evict, self.exhaust_memory),
+            *(self.kill_broker, self.delete_groups, self.add_partition),
+            *(self.kill_replica, self.freeze_replica),
+        ]
+
+    def kill_replica(self, number, seconds):
+        with (seat := self._seats[number]).lock:
+            seat.replica.kill()
+            time.sleep(seconds / 2)
+            seat.start(*self._workload.files)
+
+    def freeze_replica(self, number, seconds):
+        with self._frozen(self._seats[number]):
+            time.sleep(PAST_EVERY_TIMEOUT + seconds / 4)
+
+    def replace_replica(self, number, _):
+        with (seat := self._seats[number]).lock:
+            seat.replica.stop()
+            seat.start(*self._workload.files)
+
+    def scale_up_and_down(self, _, seconds):
+        with self._spare.lock:
+            replica = self._spare.start(*self._workload.files)
+            time.sleep(2 + seconds)
+            self._spare.replica = None
+            replica.stop()
+
+    def cut_kafka(self, number, seconds):
+        self._impair(link := self._seats[number].to_kafka, link.cut(), seconds)
+
+    def stall_kafka(self, number, _):
+        self._impair(link := self._seats[number].to_kafka, link.stalled(), PAST_EVERY_TIMEOUT)
+
+    def delay_kafka(self, number, seconds):
+        self._impair(link := self._seats[number].to_kafka, link.delayed(seconds / 10), 4)
+
+    def cut_redis(self, number, seconds):
+        self._impair(link := self._seats[number].to_redis, link.cut(), seconds)
+
+    def stall_redis(self, number, _):
+        self._impair(link := self._seats[number].to_redis, link.stalled(), PAST_EVERY_TIMEOUT)
+
+    def delay_redis(self, number, seconds):
+        self._impair(link := self._seats[number].to_redis, link.delayed(seconds / 10), 4)
+
+    def flush_redis(self, *_):
+        with self._on_redis:
+            self._redis.flushall()
+
+    def restart_redis(self, _, seconds):
+        with self._on_redis:
+            self._server.stop()
+            time.sleep(seconds / 2)
+            self._server.start()
+
+    def roll_redis_back(self, _, seconds):
+        with self._on_redis:
+            self._redis.save()
+            time.sleep(seconds)
+            with self._readers.excusing_rollback():
+                roll_back(self._server)
+
+    def evict(self, _, seconds):
+        """Lowers the limit until a key goes, and keeps it there."""
+
+        def evicted():
+            return self._redis.info("stats")["evicted_keys"]
+
+        with self._on_redis, configured(self._redis, maxmemory_policy="allkeys-random", maxmemory=0):
+            before = evicted()
+            while evicted() == before and self._redis.dbsize():
+                self._redis.config_set("maxmemory", self._redis.info("memory")["used_memory"] - 100_000)
+            time.sleep(seconds / 2)
+
+    def exhaust_memory(self, _, seconds):
+        with self._on_redis, configured(self._redis, maxmemory=1):
+            time.sleep(seconds / 2)
+
+    def kill_broker(self, *_):
+        with self._on_kafka:
+            self._rig.broker.stop()
+            self._rig.broker.start()
+
+    def delete_groups(self, *_):
+        """Kafka deletes only an empty group, so every replica is frozen until its sessions have lapsed."""
+        all_names = map(names_of, self._workload.files)
+        left = {group for names in all_names for group in (names.route_group, names.reduce_group, names.publish_group)}
+
+        def deleted():
+            for group, future in self._rig.kafka.admin.delete_consumer_groups(list(left)).items():
+                if (error := future.exception(60)) is None or error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
+                    left.discard(group)
+            return not left
+
+        with self._on_kafka, self._spare.lock, ExitStack() as stack:
+            for seat in self._seats:
+                stack.enter_context(self._frozen(seat))
+            until(deleted)
+
+    def add_partition(self, number, _):
+        source, partitions = ("payments", "payments", "refunds")[number], self._workload.partitions
+        with self._on_kafka:
+            self._rig.kafka.add_partitions(self._workload.topics[source], partitions[source] + 1)
+            partitions[source] += 1
+
+    def _impair(self, link, impairment, seconds):
+        with self._on_link[link], impairment:
+            time.sleep(seconds)
+
+    @contextmanager
+    def _frozen(self, seat):
+        with seat.lock:
+            seat.replica.signal(signal.SIGSTOP)
+            try:
+                yield
+            finally:
+                seat.replica.signal(signal.SIGCONT)
