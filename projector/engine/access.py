@@ -7,7 +7,7 @@ from projector.engine.names import own_topics
 from projector.spec.resource import EventProjection
 
 _REDIS_COMMANDS = """
-    eval evalsha script|load hget hmget hset hdel hlen hexists hgetall zadd zrem zscore zrangebylex zrevrangebylex
+    eval evalsha script|load hget hmget hset hdel hlen hgetall zadd zrem zscore zrangebylex zrevrangebylex
     zlexcount unlink time info select asking cluster|slots command
 """
 

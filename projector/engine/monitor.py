@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 import msgspec
@@ -72,7 +73,8 @@ class Monitor:
         self._ends: dict[Partition, int] | None = None
         self._tallies: dict[str, Tally] = {}
         self._others: list[Problem] = []
-        self._caught_up = self._marked = False
+        self._caught_up = self._proven = self._any_proven = False
+        self._setup = sha256((projection.logic_hash + projection.spec.kafka.model_dump_json()).encode()).hexdigest()[:8]
         self._started = time.monotonic()
         self._kafka = _Poller(projection, self._look_at_kafka, lambda: 2)
         self._redis = _Poller(projection, self._look_at_redis, lambda: 1 if self.ready else 0.1)
@@ -93,9 +95,12 @@ class Monitor:
         known = ends is not None and len(behind) == len(ends) and not self._kafka.problem
         problems = self._own_problems() + self._others
         lag = sum(behind.values()) if known else None
-        return assessment.assess(
-            spec, self.projection.names.revision, heads, self._tallies, lag, problems, self._caught_up
-        )
+        revision = self.projection.names.revision
+        progress = assessment.assess(spec, revision, heads, self._tallies, lag, problems, self._caught_up)
+        # A replica that restarts in an outage, or cannot keep up, takes its predecessors' word.
+        tired = bool(problems) or spec.suspend or time.monotonic() > self._started + _PATIENCE_SECONDS
+        progress.caught_up |= self._proven and tired and not self.projection.standby
+        return progress
 
     @property
     def healthy(self) -> bool:
@@ -127,16 +132,15 @@ class Monitor:
         self._tallies = board.tallies() if self.projection.spec.publishes else {}
         self.lags = self._lags()
         self.lag_seconds = assessment.lag_seconds(self.heads, self.lags, now_millis())
-        self._marked = board.caught_up(self._caught_up)
+        self._proven, self._any_proven = board.proven(self._setup, self._caught_up)
         shared = [problem for problem in self._own_problems() if problem.reason not in _LOCAL_REASONS]
         self._others = board.exchange(self._replica, shared)
         self.ready = self.ready or self._may_serve(self.progress)
 
     def _may_serve(self, progress: Progress) -> bool:
-        tired = bool(progress.problems) or time.monotonic() > self._started + _PATIENCE_SECONDS
-        return progress.answering and (
-            progress.caught_up or progress.phase in ("Halted", "Suspended") or (self._marked and tired)
-        )
+        """A setup that has never caught up must not look ready beside one that has, or a rollout would replace it."""
+        stopped = progress.phase == "Suspended" or (progress.phase == "Halted" and not self._any_proven)
+        return progress.answering and (progress.caught_up or stopped)
 
 
 def _read(path: Path) -> Report | None:

@@ -67,12 +67,13 @@ class Board:
             if field.startswith(_TALLY)
         }
 
-    def caught_up(self, here: bool) -> bool:
-        """Whether any replica has caught up. That outlasts restarts, and needs no Kafka to be known."""
-        marked = bool(self._client.hexists(self._keyspace.board, _CAUGHT_UP))
-        if here and not marked:
-            self._client.hset(self._keyspace.board, _CAUGHT_UP, "yes")
-        return marked or here
+    def proven(self, setup: str, caught_up: bool) -> tuple[bool, bool]:
+        """Whether a replica with this setup has ever caught up, and whether any has. It needs no Kafka to be known."""
+        fields = [f"{_CAUGHT_UP} {setup}", _CAUGHT_UP]
+        mine, anyone = self._client.hmget(self._keyspace.board, fields)
+        if caught_up and not mine:
+            self._client.hset(self._keyspace.board, mapping=dict.fromkeys(fields, "yes"))
+        return bool(mine or caught_up), bool(anyone or caught_up)
 
     def evictions(self) -> int:
         """How many keys Redis has evicted since it started."""

@@ -117,6 +117,18 @@ def test_a_second_owner_of_the_prefix_waits_until_the_first_has_gone(lab, kafka)
         assert second.settle().row("a") == {"n": 2}
 
 
+def test_a_replica_is_ready_in_an_outage_only_if_its_settings_have_worked_before(lab, kafka):
+    topic = lab.topic(partitions=1)
+    kafka.send(topic, "a", {})
+    lab.run(**counting(topic)).stop()
+    kafka.delete(topic)
+    proven = lab.start(lab.write(**counting(topic)))
+    broken = lab.start(lab.write(**counting(topic, kafka={"bootstrapServers": f"127.0.0.1:{free_ports(1)[0]}"})))
+    broken.problem("KafkaUnreachable")
+    until_equal(lambda: (proven.http.get("/-/ready").status_code, proven.status()["caughtUp"]), (200, True))
+    assert (broken.http.get("/-/ready").status_code, broken.status()["caughtUp"]) == (503, False)
+
+
 def test_unreachable_servers_are_named_and_retried_while_the_process_stays_healthy(lab, kafka):
     topic = lab.topic()
     kafka.send(topic, "a", {})
