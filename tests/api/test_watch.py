@@ -1,4 +1,5 @@
 import socket
+import sys
 import threading
 import time
 from contextlib import ExitStack
@@ -196,3 +197,23 @@ def test_it_starts_over_where_compaction_has_taken_changes(lab):
     until(compacted)
     with watching(lab.start(file).settle(), after=first) as second:
         assert second.until("ready") == [("reset", None), ("row", "stays"), ("ready", None)]
+
+
+def test_a_client_that_falls_behind_what_is_held_is_told_so_and_can_resume(lab):
+    smaller = "from projector.api import feed, streaming; feed.HELD_BYTES, streaming.STALL_SECONDS = 1 << 20, 600"
+    command = [sys.executable, "-c", f"{smaller}; import runpy; runpy.run_module('projector', run_name='__main__')"]
+    topic = lab.topic()
+    projector = lab.start(lab.write(sources=[{"topic": topic}]), command=command).settle()
+    rows = {f"k{number}": {"text": "x" * 100_000} for number in range(200)}
+    with watching(projector) as slow:
+        slow.until("ready")
+        lab.kafka.send_all(topic, rows.items())
+        with watching(projector, "/rows/last") as witness:
+            projector.settle()
+            lab.kafka.send(topic, "last", rows.setdefault("last", {}))
+            witness.until("row", "last")
+        slow.until("end")
+        assert (slow.log[-1][1]["reason"], slow.next()) == ("TooSlow", None)
+    with watching(projector, after=slow) as resumed:
+        assert ("reset", None) not in resumed.until("ready")
+        resumed.until_rows(rows)
