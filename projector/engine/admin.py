@@ -1,5 +1,6 @@
 """The questions and orders that go to Kafka's admin interface, each with a deadline."""
 
+import time
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -70,12 +71,29 @@ class Admin:
             spec = OffsetSpec.for_timestamp(max(place, 0))
         else:
             spec = OffsetSpec.earliest() if place == "start" else OffsetSpec.latest()
-        futures = self._client.list_offsets(
-            {TopicPartition(*partition): spec for partition in partitions},
-            isolation_level=IsolationLevel.READ_UNCOMMITTED if place == "end" else IsolationLevel.READ_COMMITTED,
-            request_timeout=TIMEOUT,
-        )
-        return {(at.topic, at.partition): found.offset for at, found in self._results(futures).items()}
+        isolation = IsolationLevel.READ_UNCOMMITTED if place == "end" else IsolationLevel.READ_COMMITTED
+        found = self._list_offsets(partitions, spec, isolation)
+        # The client also gives -1, and no error, for a partition whose leader it could not reach.
+        if unanswered := [partition for partition, offset in found.items() if offset < 0]:
+            if not isinstance(place, int):
+                raise KafkaException(KafkaError(KafkaError._TRANSPORT, "a partition's leader gave no offset"))
+            self.offsets(unanswered, "end")
+            found |= self._list_offsets(unanswered, spec, isolation)
+        return found
+
+    def _list_offsets(
+        self, partitions: Collection[Partition], spec: OffsetSpec, isolation: IsolationLevel
+    ) -> dict[Partition, int]:
+        asked, deadline = {TopicPartition(*partition): spec for partition in partitions}, time.monotonic() + TIMEOUT
+        while True:
+            futures = self._client.list_offsets(asked, isolation_level=isolation, request_timeout=TIMEOUT)
+            try:
+                return {(at.topic, at.partition): found.offset for at, found in self._results(futures).items()}
+            except KafkaException as error:
+                # The client does not wait for the leader of a new topic, or for one that has just been elected.
+                if error.args[0].code() not in _NEW_LEADER or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.1)
 
     def offset(self, topic: str, partition: int, place: Place) -> int:
         return self.offsets([(topic, partition)], place)[topic, partition]
@@ -132,6 +150,7 @@ class Admin:
         return results
 
 
+_NEW_LEADER = {KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.OFFSET_NOT_AVAILABLE}
 _REFUSED_TOPIC = {
     KafkaError.INVALID_CONFIG,
     KafkaError.INVALID_REPLICATION_FACTOR,

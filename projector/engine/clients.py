@@ -1,6 +1,8 @@
 """Kafka clients with the projection's credentials and the settings that its guarantees rest on."""
 
+import logging
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +18,11 @@ from projector.spec.connections import Kafka
 
 Settings = dict[str, Any]
 
+# The client would write a fenced producer's fate to stderr twice, outside our log. The call that fails reports it.
+_UNHEARD = logging.Logger("librdkafka")
+_UNHEARD.addHandler(logging.NullHandler())
+warnings.filterwarnings("ignore", "Producer .* during close", RuntimeWarning)
+
 _PREFERRED: Settings = {
     "client.id": "eventprojection",
     "retry.backoff.ms": 10,
@@ -25,6 +32,7 @@ _PREFERRED: Settings = {
     "topic.metadata.refresh.fast.interval.ms": 100,
     "enable.metrics.push": False,
     "log_level": 0,
+    "logger": _UNHEARD,
 }
 _PREFERRED_BY_CONSUMERS: Settings = {
     "fetch.queue.backoff.ms": 10,
@@ -48,6 +56,12 @@ _PREFERRED_BY_PRODUCERS: Settings = {
     "queue.buffering.max.kbytes": 32 << 10,
 }
 _NEEDED_BY_PRODUCERS: Settings = {"enable.idempotence": True, "acks": "all", "allow.auto.create.topics": False}
+_FOR_ADMIN: Settings = {
+    "allow.auto.create.topics": False,
+    "topic.metadata.refresh.interval.ms": 2000,
+    "metadata.max.age.ms": 5000,
+}
+"""A failed call does not make it ask who has replaced a dead leader or controller; by default minutes would pass."""
 _ALIASES = {
     "compression.codec": "compression.type",
     "queue.buffering.max.ms": "linger.ms",
@@ -91,7 +105,7 @@ class Clients:
 
     def admin(self) -> AdminClient:
         links = {name: value for name, value in self._spec.consumer.items() if name.startswith(_LINK_SETTINGS)}
-        return AdminClient(self._settings({"allow.auto.create.topics": False}, links))
+        return AdminClient(self._settings(_FOR_ADMIN, links))
 
     @contextmanager
     def explained(self) -> Iterator[None]:

@@ -29,6 +29,8 @@ _REFUSALS = {
 class Crew:
     def __init__(self, consumer: Consumer, reporter: Reporter, staffing: Staffing) -> None:
         self._consumer, self._reporter, self._staffing = consumer, reporter, staffing
+        self.admitted = False
+        """The group has given it a share, if only an empty one."""
         self._share: set[Partition] = set()
         self._jobs: dict[str, Job] = {}
         self._published: dict[Partition, int] = {}
@@ -49,6 +51,7 @@ class Crew:
         places = [TopicPartition(one.topic, one.partition, OFFSET_END) for one in partitions]
         consumer.incremental_assign(places)
         consumer.pause(places)
+        self.admitted = True
         self._share |= {(one.topic, one.partition) for one in partitions}
         self._staff()
 

@@ -24,6 +24,8 @@ from projector.engine.succession import Succession
 from projector.engine.survey import Surveyor, View
 
 _SURVEY_SECONDS = 2
+_GROUP_REFUSALS = {"InvalidKafkaSettings", "KafkaNotAuthorized"}
+"""These come a moment after asking to join, so a quiet poll does not show that they are over."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,9 @@ def _serve(
             while time.monotonic() < due:
                 job.pulse()
                 crew.poll(0.19)
-                job.report(None)
+                standing = job.problems.get("")
+                if crew.admitted or not duty.topics or not (standing and standing.reason in _GROUP_REFUSALS):
+                    job.report(None)
             gc.collect()
             with job.tolerating("survey"):
                 if duty_for(projection, surveyor.survey()).basis != duty.basis:
