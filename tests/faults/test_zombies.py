@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from tests.faults.counting import COUNT, counts, counts_in_changelog
+from tests.faults.rig import logged
 from tests.support.projector import names_of
 
 
@@ -28,9 +29,11 @@ def test_an_owner_that_wakes_after_a_takeover_changes_nothing(lab, kafka, tripwi
     row = lab.redis.hget(names.keyspace(1).rows(0), b"ra")
     tripwire.let_zombie_finish_its_batch(zombie)
     assert lab.redis.hget(names.keyspace(1).rows(0), b"ra") == row, "the row in Redis went back"
+    assert counts_in_changelog(kafka, names) == {"a": [1, 2, 3]}, "the changelog went back"
 
     tripwire.thaw(zombie)
     successor.signal(signal.SIGCONT)
     kafka.send(topic, "a", {})
     assert counts(zombie) == counts(successor) == {"a": 4}
     assert counts_in_changelog(kafka, names) == {"a": [1, 2, 3, 4]}
+    assert logged([zombie, successor], "error") == []
