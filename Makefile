@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo install test test-cluster lint generate
+.PHONY: demo install test test-cluster soak safeguards lint generate
 
 demo: install ## Start Kafka and Redis, feed two topics, and query their projections
 	@$(BIN)/projector demo
@@ -19,6 +19,13 @@ test: lint ## Static checks, then every test that this machine can run
 
 test-cluster: install ## Only the tests with real pods
 	$(BIN)/pytest -m cluster
+
+FAULTS ?= 200
+soak: install ## Strike a running workload with FAULTS faults and check every guarantee; SEED repeats a run
+	$(BIN)/python -m tests.faults.soak $(FAULTS) $(SEED)
+
+safeguards: install ## Take out each safeguard in turn, and show that a test goes red
+	$(BIN)/pytest --quiet --capture=no tests/faults/without_safeguards.py
 
 lint: install
 	$(BIN)/ruff check .

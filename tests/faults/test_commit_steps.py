@@ -40,7 +40,7 @@ class Victim:
         self.rounds += 1
 
     def check(self):
-        assert Counter(counts(self.replica).values()) == {self.rounds: len(KEYS)}
+        assert Counter(counts(self.replica).values()) == {self.rounds: len(KEYS)}, "counts are wrong"
         until_equal(self._copies, list(range(self.rounds * len(KEYS))))
         until_equal(self._updates, {tuple(range(1, self.rounds + 1)): len(KEYS)})
 

@@ -37,11 +37,11 @@ def test_a_flush_just_before_a_fold_gives_503_and_then_the_right_count(lab, kafk
     tripwire.wait()
     lab.redis.flushall()
     response = replica.get("a")
-    assert (response.status_code, "retry-after" in response.headers) == (503, True)
+    assert (response.status_code, "retry-after" in response.headers) == (503, True), "a false answer"
     assert replica.items() == 503
 
     tripwire.release()
-    assert counts(replica) == {"a": 11}
+    assert counts(replica) == {"a": 11}, "the count started afresh"
     assert counts_in_changelog(kafka, names_of(file))["a"][-2:] == [10, 11]
 
 

@@ -16,7 +16,7 @@ from projector.cli.main import main
 from projector.engine import jobs, monitor, route, shard
 from projector.engine.publishing import press
 from projector.store.writer import ShardWriter
-from tests.faults.safeguards import SAFEGUARDS
+from tests.faults.safeguards import TAKE_OUT
 
 directory = Path(sys.argv[1])
 this_thread = threading.local()
@@ -122,5 +122,5 @@ def run_script(run, writer, *args, **more):
 if seconds := os.environ.get("STUCK_SECONDS"):
     jobs.STUCK_SECONDS = monitor.STUCK_SECONDS = float(seconds)
 if safeguard := os.environ.get("WITHOUT_SAFEGUARD"):
-    SAFEGUARDS[safeguard].take_out()
+    TAKE_OUT[safeguard]()
 sys.exit(main(sys.argv[2:]))

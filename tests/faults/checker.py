@@ -1,0 +1,138 @@
+"""What the sources' committed records should give, worked out plainly, and the comparison with what they gave."""
+
+import json
+from collections import Counter, defaultdict
+from datetime import datetime
+from decimal import Decimal
+from itertools import pairwise
+
+from projector.language.state import ROW, decode_stored
+from tests.faults.workload import MINUTE
+from tests.support.projector import names_of
+from tests.support.waiting import eventually
+
+_PATIENCE = 90
+
+
+def parse(data):
+    return None if data is None else json.loads(data, parse_float=Decimal)
+
+
+def millis(text):
+    return round(datetime.fromisoformat(text).timestamp() * 1000)
+
+
+def assert_same(what, seen, expected):
+    wrong = {
+        key: (seen.get(key), expected.get(key)) for key in {*seen, *expected} if seen.get(key) != expected.get(key)
+    }
+    assert not wrong, f"{what}: {len(wrong)} differ. Some, as (seen, expected): {dict(list(wrong.items())[:3])}"
+
+
+class Checker:
+    def __init__(self, kafka, workload):
+        """It reads the sources, since only they know the fate of a commit that an outage cut short."""
+        self._kafka, self._topics = kafka, workload.topics
+        self._names = [names_of(file) for file in workload.files]
+        payments, refunds, profiles = (kafka.read(self._topics[name]) for name in ("payments", "refunds", "profiles"))
+        self._bad = Counter((one.partition(), one.offset()) for one in payments if not one.value().endswith(b"}"))
+        self._payments = [parse(one.value()) for one in payments if one.value().endswith(b"}")]
+        self.figures = {"committed records": len(payments) + len(refunds) + len(profiles)}
+
+        paid = Counter(payment["account"] for payment in self._payments)
+        assert workload.acknowledged <= paid <= workload.offered, "Kafka itself has lost or invented payments"
+        self._accounts = defaultdict(lambda: {"n": 0, "shops": 0, "refunds": 0, "edits": 0})
+        self._minutes = defaultdict(lambda: {"n": 0, "total": 0})
+        self._add_payments()
+        self._add_refunds([parse(record.value()) for record in refunds])
+        self._add_profiles(profiles)
+
+    def _add_payments(self):
+        shops = defaultdict(set)
+        for payment in sorted(self._payments, key=lambda one: one["at"]):
+            key, minute = payment["account"], payment["at"] // MINUTE * MINUTE
+            shops[key].add(payment["shop"])
+            self._accounts[key] |= {"last": payment["id"], "shops": len(shops[key])}
+            for row in (self._accounts[key], self._minutes[key, minute], self._minutes[key, minute - MINUTE]):
+                row |= {"n": row["n"] + 1, "total": row.get("total", 0) + payment["amount"]}
+
+    def _add_refunds(self, refunds):
+        for refund in {one["id"]: one for one in refunds}.values():
+            row = self._accounts[refund["account"]]
+            row |= {"refunds": row["refunds"] + 1, "refunded": row.get("refunded", 0) + refund["amount"]}
+
+    def _add_profiles(self, records):
+        versions = defaultdict(list)
+        for record in records:
+            if record.value() is None:
+                versions.pop(record.key().decode(), None)
+            else:
+                versions[record.key().decode()].append(parse(record.value())["id"])
+        for key, ids in versions.items():
+            self._accounts[key] |= {"version": ids[-1], "edits": len(ids)}
+
+    def check_rows(self, replica):
+        """It waits for answers, but never for better ones."""
+
+        def answer(name, **params):
+            items = replica.items(name, fresh="true", **params)
+            assert isinstance(items, list), f"{name} answers {items}: {replica.status(name)}"
+            return items
+
+        ranked = eventually(lambda: answer("accounts", order="value.total.desc"), _PATIENCE)
+        assert_same("accounts", {item["key"]: item["value"] for item in ranked}, self._accounts)
+        assert [item["key"] for item in ranked] == sorted(
+            self._accounts, key=lambda key: (-self._accounts[key].get("total", 0), key)
+        )
+        windows = eventually(lambda: answer("minutes"), _PATIENCE)
+        minutes = {(item["key"], millis(item["window"]["start"])): item["value"] for item in windows}
+        assert_same("minutes", minutes, self._minutes)
+        for name, rows in (("accounts", self._accounts), ("minutes", self._minutes)):
+            status = replica.status(name)
+            assert (status["rows"], status["badRecords"]) == (len(rows), len(self._bad)), status
+        self.figures["rows"] = len(self._accounts) + len(self._minutes)
+
+    def check_published(self):
+        """A duplicate never goes away, so waiting for what is missing hides none."""
+        for check in (self._check_copies, self._check_updates, self._check_closed, self._check_dead_letters):
+            eventually(check, _PATIENCE)
+
+    def _check_copies(self):
+        copies = [parse(record.value()) for record in self._kafka.read(self._topics["copies"])]
+        assert_same("copies", Counter(one["id"] for one in copies), {one["id"]: 1 for one in self._payments})
+        assert_same("copies", {one["id"]: one for one in copies}, {one["id"]: one for one in self._payments})
+        self.figures["forwarded records"] = len(copies)
+
+    def _check_updates(self):
+        """From the row that it begins with, each key gets every change that the changelog holds, once and in order."""
+        published, changes = self._histories("updates"), defaultdict(lambda: [None])
+        assert_same("updates", {key: rows[-1] for key, rows in published.items()}, self._accounts)
+        for record in self._kafka.read(self._names[0].changelog):
+            if record.key().startswith(ROW):
+                row, earlier = record.value() and parse(decode_stored(record.value()).row), changes[record.key()[1:]]
+                earlier += [row] if row != earlier[-1] else []
+        for key, rows in published.items():
+            assert rows == changes[key.encode()][-len(rows) :], f"updates of {key} are not its changes"
+            counts = [(row["n"], row["refunds"]) for row in rows if row]
+            assert all(a <= c and b <= d for (a, b), (c, d) in pairwise(counts)), f"updates of {key} go back"
+        self.figures["published updates"] = sum(map(len, published.values()))
+
+    def _check_closed(self):
+        named = ((parse(key), rows) for key, rows in self._histories("closed").items())
+        published = {(window["key"], millis(window["start"])): rows for window, rows in named}
+        assert_same("closed", {window: rows[-1] for window, rows in published.items()}, self._minutes)
+        for window, rows in published.items():
+            assert all(old["n"] < new["n"] for old, new in pairwise(rows)), f"{window} is repeated or goes back"
+        self.figures["published windows"] = sum(map(len, published.values()))
+
+    def _check_dead_letters(self):
+        for names in self._names:
+            letters = [parse(record.value()) for record in self._kafka.read(names.dead_letters)]
+            assert_same("dead letters", Counter((one["partition"], one["offset"]) for one in letters), self._bad)
+        self.figures["bad records"] = len(self._bad)
+
+    def _histories(self, name):
+        histories = defaultdict(list)
+        for record in self._kafka.read(self._topics[name]):
+            histories[record.key().decode()].append(parse(record.value()))
+        return histories

@@ -1,0 +1,90 @@
+"""Clients that query any replica throughout, and judge each answer against those before it."""
+
+import random
+import threading
+from collections import Counter
+from contextlib import contextmanager
+
+import httpx
+
+from tests.faults.workload import ACCOUNTS, POISON
+
+_THREADS = 3
+_PAUSE = 0.05
+
+
+class Readers:
+    """An account's count of payments only rises, and its row is never deleted. So a 404 counts as 0."""
+
+    def __init__(self, seats, workload, seed):
+        self._seats, self._workload = seats, workload
+        self.figures, self.violations = Counter(), []
+        self._lock, self._stopping = threading.Lock(), threading.Event()
+        self._highest, self._highest_by_replica = Counter(), {}
+        self._rolling_back = False
+        self._threads = [
+            threading.Thread(target=self._run, args=[random.Random(f"{seed} {number}")], daemon=True)
+            for number in range(_THREADS)
+        ]
+
+    def __enter__(self):
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join()
+
+    @contextmanager
+    def excusing_rollback(self):
+        """Until an old snapshot is noticed, a replica may show less than another has. Never less than it has itself."""
+        self._rolling_back = True
+        try:
+            yield
+        finally:
+            self._highest, self._rolling_back = Counter(), False
+
+    def _run(self, chance):
+        with httpx.Client(timeout=2, trust_env=False, verify=False) as http:
+            while not self._stopping.wait(_PAUSE):
+                if replica := chance.choice(self._seats).replica:
+                    [kind] = chance.choices(["row", "fresh", "page"], [16, 1, 2])
+                    try:
+                        self._read(http, replica, kind, chance.choice(ACCOUNTS))
+                    except httpx.TransportError:
+                        self._count("reads of a replica that was down or slow")
+                    except Exception as error:
+                        self.violations.append(f"{kind} from {replica.log.name}: {error!r}")
+
+    def _read(self, http, replica, kind, key):
+        """Floors are taken before the request: an answer that overtakes this one says nothing about it."""
+        with self._lock:
+            highest, own = self._highest, self._highest_by_replica.setdefault(replica, Counter())
+            shared, floors = highest.copy(), own.copy()
+        if kind == "fresh":
+            floors |= self._workload.acknowledged.copy()
+        path = {"row": f"/{key}", "fresh": f"/{key}?fresh=true&timeout=1s", "page": "?prefix=account-"}[kind]
+        response = http.get(f"{replica.url}/accounts{path}")
+        if response.status_code in (503, 504):
+            self._count(f"reads answered {response.status_code}")
+            return
+        if kind == "page":
+            rows = dict.fromkeys(ACCOUNTS) | {one["key"]: one["value"] for one in response.json()["items"]}
+        else:
+            rows = {key: None if response.status_code == 404 else response.raise_for_status().json()}
+        if not self._rolling_back and highest is self._highest:
+            floors |= shared
+        for name, row in rows.items():
+            n = row["n"] if row else 0
+            assert n >= floors[name], f"{name} is {row}, after n was known to be {floors[name]}"
+            assert n <= self._workload.offered[name], f"{name} is {row}, which is more than was committed"
+            assert not row or max(row.values()) < POISON, f"{name} is {row}, which holds an aborted event"
+            with self._lock:
+                highest[name], own[name] = max(highest[name], n), max(own[name], n)
+        self._count("fresh reads checked" if kind == "fresh" else "reads checked")
+
+    def _count(self, name):
+        with self._lock:
+            self.figures[name] += 1

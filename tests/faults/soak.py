@@ -1,0 +1,120 @@
+"""Runs the workload on three replicas under seeded faults, and checks every guarantee.
+
+    python -m tests.faults.soak FAULTS [SEED]
+
+The seed fixes the transactions and the schedule of faults; what each fault interrupts is up to the machine.
+"""
+
+import random
+import secrets
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.faults.checker import Checker
+from tests.faults.nemesis import Nemesis
+from tests.faults.readers import Readers
+from tests.faults.rig import logged, open_rig, proxied_broker
+from tests.faults.workload import SOURCES, Workload
+from tests.support.projector import names_of
+from tests.support.waiting import until_equal
+
+_A_WAVE = 10
+_EXCUSABLE = {"KafkaUnreachable", "KafkaError", "RedisUnreachable", "RedisUnavailable", "RedisFull", "RedisTooSmall"}
+
+
+def schedule(faults, count, chance):
+    """Waves of (fault, seat, seconds, pause). Faults are dealt from a shuffled deck, so that every kind comes."""
+    dealt = []
+    while len(dealt) < count:
+        dealt += chance.sample(faults, len(faults))
+    blows = [(fault, chance.randrange(3), chance.uniform(1, 4), chance.uniform(0.1, 1.1)) for fault in dealt[:count]]
+    return [blows[start : start + _A_WAVE] for start in range(0, count, _A_WAVE)]
+
+
+def strike(wave):
+    with ThreadPoolExecutor(len(wave)) as pool:
+        running = []
+        for fault, seat, seconds, pause in wave:
+            time.sleep(pause)
+            running.append(pool.submit(fault, seat, seconds))
+    for future in running:
+        future.result()
+
+
+def recover(replica):
+    """Each wave must end in progress that nobody helped, and the next then strikes a system that is at work."""
+    began = time.monotonic()
+    for name in replica.names:
+
+        def state(name=name):
+            answered = replica.http.get(f"/{name}?limit=1&fresh=true").status_code == 200
+            return "fresh" if answered else replica.status(name)
+
+        until_equal(state, "fresh", 120)
+    return time.monotonic() - began
+
+
+def restore_from_changelog_alone(rig, workload):
+    for replica in rig.lab.projectors:
+        replica.kill()
+    rig.lab.redis.flushall()
+    for topic in [*(workload.topics[name] for name in SOURCES), *(names_of(file).shuffle for file in workload.files)]:
+        rig.kafka.trim(topic)
+    return rig.seats[0].start(*workload.files)
+
+
+def soak(rig, count, seed, say=print):
+    """Raises AssertionError on a broken guarantee, and otherwise returns the run's figures."""
+    seats, workload, struck, recoveries = rig.seats[:3], Workload(rig, seed), Counter(), []
+    for seat in seats:
+        seat.start(*workload.files)
+    with workload, Readers(rig.seats, workload, seed) as readers:
+        recover(seats[0].replica)
+        for wave in schedule(Nemesis(rig, workload, readers).faults, count, random.Random(seed)):
+            say(", ".join(f"{fault.__name__}({seat})" for fault, seat, *_ in wave))
+            strike(wave)
+            recoveries.append(recover(seats[0].replica))
+            struck.update(fault.__name__ for fault, *_ in wave)
+            say(f"{struck.total()} faults so far; fresh again {recoveries[-1]:.1f} s after the last was lifted")
+            assert not readers.violations, readers.violations[:5]
+    assert not readers.violations, readers.violations[:5]
+
+    checker = Checker(rig.kafka, workload)
+    for seat in seats:
+        checker.check_rows(seat.replica)
+    checker.check_published()
+    assert not logged(rig.lab.projectors, "error")
+    reasons = {entry["reason"] for entry in logged(rig.lab.projectors, "warning") if "reason" in entry}
+    assert reasons <= _EXCUSABLE, f"false alarms: {reasons - _EXCUSABLE}"
+
+    checker.check_rows(restore_from_changelog_alone(rig, workload))
+    recovery = {"median": statistics.median(recoveries), "longest": max(recoveries)}
+    figures = {"faults": struck.total(), **checker.figures, **workload.figures, **readers.figures}
+    return figures | {f"{name} recovery, seconds": round(value, 1) for name, value in recovery.items()} | struck
+
+
+def main(count, seed):
+    began, directory = time.monotonic(), Path(tempfile.mkdtemp(prefix="soak-"))
+    print(f"Seed {seed}", flush=True)
+    try:
+        with proxied_broker(directory / "kafka") as (broker, proxies), open_rig(broker, proxies, directory) as rig:
+            figures = soak(
+                rig, count, seed, lambda line: print(f"{time.monotonic() - began:4.0f} s {line}", flush=True)
+            )
+    except BaseException:
+        print(f"FAILED. The logs are in {directory}. To repeat it: make soak FAULTS={count} SEED={seed}")
+        raise
+    shutil.rmtree(directory)
+    print(f"Passed with seed {seed} in {time.monotonic() - began:.0f} s: no event was lost or doubled.")
+    for name, value in figures.items():
+        print(f"{value:>10,}  {name.replace('_', ' ')}")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else secrets.randbelow(1_000_000))
