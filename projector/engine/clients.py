@@ -4,7 +4,7 @@ import logging
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
@@ -101,7 +101,9 @@ class Clients:
             raise
         finally:
             producer.purge()
-            producer.close()
+            # Closing aborts an open transaction. If that fails too, it must not hide the first failure.
+            with suppress(KafkaException):
+                producer.close()
 
     def admin(self) -> AdminClient:
         links = {name: value for name, value in self._spec.consumer.items() if name.startswith(_LINK_SETTINGS)}

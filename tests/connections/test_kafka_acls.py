@@ -103,7 +103,8 @@ def test_a_missing_grant_is_named_and_granting_it_is_enough(secured_lab, secured
         secured.grant(
             prefix(name), [acl for acl in each if (acl["resource"], acl["name"], *acl["operations"]) != withheld[name]]
         )
-        operations = "Read, Delete" if kind == "Group" else operation
+        # Kafka does not tell what else is granted on a group, or on a topic that may not even be described.
+        operations = {"group": "Read, Delete", "source": "Read, DescribeConfigs"}.get(name, operation)
         star = "*" * target.endswith(".")
         expected[name] = ("KafkaNotAuthorized", f"Grant {operations} on {kind} {target}{star}, as")
 
