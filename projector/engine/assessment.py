@@ -36,10 +36,17 @@ def relay_lags(program: Program, tallies: Mapping[str, Tally], ends: Mapping[Par
     return behind
 
 
-def lag_seconds(heads: Sequence[ShardHead], behind: Mapping[Partition, int], now: int) -> float:
-    """The age of the last record applied, in the partition that trails most."""
-    positions = [lowest_position(heads, partition) for partition, lag in behind.items() if lag]
-    return max([0, *(now - position.timestamp for position in positions if position and position.timestamp)]) / 1000
+def lag_seconds(
+    heads: Sequence[ShardHead], behind: Mapping[Partition, int], current_at: Mapping[Partition, int], now: int
+) -> float:
+    """How long the oldest unread record can have waited: it came after the last one that was applied, and after its
+    partition was last seen with no lag. So the time for which a partition was idle does not count."""
+    waits = [0]
+    for partition in (partition for partition, lag in behind.items() if lag):
+        position = lowest_position(heads, partition)
+        if since := max((position.timestamp if position else 0) or 0, current_at.get(partition, 0)):
+            waits.append(now - since)
+    return max(waits) / 1000
 
 
 def assess(

@@ -71,6 +71,7 @@ class Monitor:
         """The rows are readable and have caught up, or will not without help. Once true it stays so."""
         self._reports, self._replica = reports, secrets.token_hex(8)
         self._ends: dict[Partition, int] | None = None
+        self._current_at: dict[Partition, int] = {}
         self._tallies: dict[str, Tally] = {}
         self._others: list[Problem] = []
         self._caught_up = self._proven = self._any_proven = False
@@ -131,7 +132,10 @@ class Monitor:
         self._caught_up |= caught_up
         self._tallies = board.tallies() if self.projection.spec.publishes else {}
         self.lags = self._lags()
-        self.lag_seconds = assessment.lag_seconds(self.heads, self.lags, now_millis())
+        now = now_millis()
+        if not self._kafka.problem:
+            self._current_at |= {partition: now for partition, lag in self.lags.items() if not lag}
+        self.lag_seconds = assessment.lag_seconds(self.heads, self.lags, self._current_at, now)
         self._proven, self._any_proven = board.proven(self._setup, self._caught_up)
         shared = [problem for problem in self._own_problems() if problem.reason not in _LOCAL_REASONS]
         self._others = board.exchange(self._replica, shared)
