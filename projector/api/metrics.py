@@ -23,7 +23,7 @@ _GAUGES = {
     "caught_up": ("1 once the revision has reached the end of its sources.",),
     "rows": ("Rows that are stored.",),
     "lag_records": ("Source offsets that are not yet reflected.", "topic", "partition"),
-    "lag_seconds": ("The age of the last record applied, in the partition that trails most.",),
+    "lag_seconds": ("How long the oldest unread record can have waited.",),
     "restore_progress": ("How much of a restore is done, from 0 to 1; 1 when there is none.",),
 }
 _COUNTERS = {
