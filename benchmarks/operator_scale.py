@@ -25,7 +25,7 @@ def main(count):
             began = time.monotonic()
             plane.kube("create", "-f-", input=json.dumps(resources))
             # A projection's condition is counted once its children and its status are written.
-            eventually(lambda: operator.metric("condition") == count, timeout=900, interval=1)
+            eventually(lambda: operator.metric("condition") == count, timeout=900, interval=2)
             seconds = time.monotonic() - began
             children = plane.kube(
                 "get", "deploy,svc,cm,pdb,netpol,secret", "-leventprojection.dev/projection", "-oname"

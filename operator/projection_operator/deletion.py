@@ -9,7 +9,7 @@ from projection_operator.desired import has_default_redis
 from projection_operator.document import Document
 from projection_operator.manifests import projector
 from projection_operator.manifests.common import PROJECTOR, PURGE
-from projection_operator.objects import JOB, Object, name_of
+from projection_operator.objects import JOB, Object, controller_of, name_of
 from projection_operator.settings import Settings
 from projection_operator.writer import Writer
 from projector.spec.pod import RESERVED_PREFIX
@@ -58,16 +58,24 @@ async def _advance(writer: Writer, cluster: Cluster, document: Document, setting
 
 async def _job_state(children: Children, cluster: Cluster) -> Problem:
     jobs, pods, now = children.of_kind(JOB), children.pods_of(PURGE), datetime.now(UTC)
-    if any(job.get("status", {}).get("succeeded") for job in jobs):
+    endings = [
+        container["state"]["terminated"]
+        for pod in pods
+        if controller_of(pod).get("uid") in {job["metadata"]["uid"] for job in jobs}
+        for container in pod.get("status", {}).get("containerStatuses", ())
+        if container["name"] == PROJECTOR and "terminated" in container["state"]
+    ]
+    # A mesh's sidecar can keep a Job from ever succeeding.
+    if any(job.get("status", {}).get("succeeded") for job in jobs) or any(end["exitCode"] == 0 for end in endings):
         return _DONE
     failed = any(condition(job, "Failed").get("status") == "True" for job in jobs)
     failures = await cluster.mount_failures([pod for pod in pods if troubles.may_lack_a_volume(pod, now)])
     for pod in pods:
         if trouble := troubles.of_pod(pod, failures.get(name_of(pod)), now):
             return Problem(trouble.reason, trouble.message, failed)
-        for container in pod.get("status", {}).get("containerStatuses", ()):
-            if output := container["state"].get("terminated", {}).get("message", "").strip():
-                return Problem("PurgeFailed", f"The purge failed: {output.splitlines()[-1]}", failed)
+    for end in endings:
+        if output := end.get("message", "").strip():
+            return Problem("PurgeFailed", f"The purge failed: {output.splitlines()[-1]}", failed)
     return Problem("Purging", "The purge has not finished.", failed)
 
 

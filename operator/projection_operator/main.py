@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import dataclasses
 import logging
+import signal
 import sys
 from typing import Any
 
@@ -82,6 +83,7 @@ def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     # Only our own logger: kopf's lower levels print whole objects, which may hold credentials.
     logging.getLogger("projection_operator").setLevel(options.log_level.upper())
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Until kopf takes over. Process 1 would ignore it.
     try:
         asyncio.run(_operate(options))
     except config.ConfigException as error:

@@ -14,7 +14,6 @@ log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.2
 """Changes come in bursts, and one pass serves them all."""
-_PASS_SECONDS = 300
 _MAX_BACKOFF_SECONDS = 30
 
 
@@ -48,9 +47,8 @@ class Workers:
             try:
                 if reconciler is None or uid != projection["metadata"]["uid"]:
                     reconciler, uid = Reconciler(self._services, projection), projection["metadata"]["uid"]
-                with monitoring.DURATION.time():
-                    async with asyncio.timeout(_PASS_SECONDS):
-                        delay, failures = await reconciler.reconcile(projection), 0
+                with monitoring.DURATION.time():  # A pass cannot hang: each of its requests has a timeout.
+                    delay, failures = await reconciler.reconcile(projection), 0
             except Exception as error:
                 delay, failures = min(0.25 * 2**failures, _MAX_BACKOFF_SECONDS), min(failures + 1, 10)
                 _log_failure(key, error)

@@ -153,6 +153,40 @@ def test_a_first_revision_that_never_served_is_simply_replaced(kube):
     assert "--standby" not in deployment(kube)["spec"]["template"]["spec"]["containers"][0]["args"]
 
 
+def test_a_rebuild_leaves_the_serving_revision_on_its_last_good_spec(kube):
+    serving = started(kube, projection("orders"))["status"]["buildingRevision"]
+    kube.patch("evp", "orders", {"status": {"servingRevision": serving}}, "--subresource=status")
+    template = deployment(kube)["spec"]["template"]
+
+    def running():
+        return {each["metadata"]["name"]: each["spec"] for each in kube.items("deploy", PROJECTOR)}
+
+    for shards in (2, 3):
+        kube.apply(projection("orders", shards=shards, replicas=2, kafka={"bootstrapServers": "mistyped:9092"}))
+        building = kube.wait_for("orders", "Reconciling", "Rebuilding")["status"]["buildingRevision"]
+        assert running().keys() == {f"orders-{serving}", f"orders-{building}"}
+    assert running()[f"orders-{building}"]["template"]["spec"]["containers"][0]["args"][-1] == "--standby"
+
+    kube("delete", "deploy", f"orders-{serving}")
+    restored = eventually(lambda: running().get(f"orders-{serving}"))
+    assert (restored["template"], restored["replicas"]) == (template, 2)
+    assert kube.get("svc", "orders")["spec"]["selector"]["eventprojection.dev/revision"] == serving
+
+
+def test_the_default_redis_and_the_old_file_go_only_when_no_pod_can_need_them(kube):
+    started(kube, projection("orders"))
+    started(kube, projection("orders", redis={"url": "redis://theirs"}))
+    assert len(kube.children("orders")) == 9
+
+    counts = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 1)
+    metadata = deployment(kube)["metadata"]
+    rolled_out = {"status": counts | {"observedGeneration": metadata["generation"]}}
+    kube.patch("deploy", metadata["name"], rolled_out, "--subresource=status")
+    left = ["ConfigMap", "Deployment", "PodDisruptionBudget", "Secret", "Service"]
+    eventually(lambda: sorted(child["kind"] for child in kube.children("orders")) == left)
+    assert pod_file(kube)["spec"]["redis"] == {"url": "redis://theirs"}
+
+
 def test_text_stays_text_and_only_named_keys_are_mounted(kube):
     hostile = '"$(HOME) `id` {{ .Values }}\\n---\\n: é"'
     sasl = {
