@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Most tests wait on servers, so three workers keep two cores busy.
+WORKERS ?= 3
 
 .PHONY: demo install test test-cluster soak safeguards lint generate
 
@@ -15,7 +17,7 @@ install: .venv/.installed ## Only set up .venv
 	@touch $@
 
 test: lint ## Static checks, then every test that this machine can run
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder
 
 test-cluster: install ## Only the tests with real pods
 	$(BIN)/pytest -m cluster

@@ -1,4 +1,4 @@
-"""One Kafka and one Redis serve all tests. Each test keeps to names of its own."""
+"""One Kafka serves all of a worker's tests. Each test keeps to names of its own."""
 
 import os
 
@@ -8,6 +8,21 @@ from projector.sandbox import kafka as sandbox_kafka
 from projector.sandbox import redis as sandbox_redis
 from tests.support.kafka import Kafka
 from tests.support.projector import Lab
+
+# A test's broker lives too briefly to repay the optimising compiler.
+os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1")
+
+_SHARING_SERVERS = ("cluster", "operator", "connections")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share servers go to one worker, and the longest groups start first."""
+    for item in items:
+        folder = item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(folder if folder in _SHARING_SERVERS else f"{folder}.{item.path.stem}"))
+    order = [*_SHARING_SERVERS, "faults", "engine", "api"]
+    items.sort(key=lambda item: order.index(name) if (name := item.path.parent.name) in order else len(order))
 
 
 @pytest.fixture(scope="session")

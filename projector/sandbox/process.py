@@ -1,10 +1,11 @@
 """A server process that cannot outlive the process that started it."""
 
+import random
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from pathlib import Path
 
 from projector.sandbox.programs import SandboxError
@@ -13,8 +14,14 @@ LOOPBACK = "127.0.0.1"
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
+    """From below the range that the system deals out, where any outgoing connection could take one first."""
+    ports: list[int] = []
+    for port in random.SystemRandom().sample(range(10_000, 32_000), 1000):
+        with suppress(OSError), socket.create_server((LOOPBACK, port)):
+            ports.append(port)
+        if len(ports) == count:
+            return ports
+    raise SandboxError("There are no free ports on the loopback interface.")
 
 
 class Daemon:
