@@ -1,5 +1,6 @@
 """Where route begins in each of its partitions, and what it does when a source no longer has that place."""
 
+import time
 from collections.abc import Sequence
 
 from projector.engine.admin import Partition
@@ -7,10 +8,13 @@ from projector.engine.context import Projection
 from projector.engine.errors import Again
 from projector.engine.jobs import Job
 from projector.engine.ledger import Revision, Start
+from projector.engine.logs import read_up_to
 from projector.engine.shuffle import Lane
 from projector.engine.sources import data_lost
 from projector.engine.steward import Steward
-from projector.store.layout import Checkpoint, ShardHead
+from projector.store.layout import Checkpoint, ShardHead, Token
+
+_PROBE_SECONDS = 3
 
 
 def settled_heads(projection: Projection, revision: Revision, job: Job) -> list[ShardHead]:
@@ -34,9 +38,23 @@ def settled_heads(projection: Projection, revision: Revision, job: Job) -> list[
             and head.checkpoint.shuffle_offset >= ends[names.shuffle, shard]
         )
 
+    def lacks_only_markers(shard: int, token: Token) -> bool:
+        """A coordinator that restarts may repeat a marker, which an idle shard's token never passes."""
+        if token.restoring or token.offset + 1 >= ends[names.changelog, shard]:
+            return False
+        end = projection.admin.offset(names.changelog, shard, "end")
+        return not any(read_up_to(projection.clients, names.changelog, shard, token.offset, end, job.pulse))
+
     heads: dict[int, ShardHead] = {}
+    probe_at = time.monotonic() + _PROBE_SECONDS
     while True:
-        heads |= {shard: head for shard, head in enumerate(projection.board.heads()) if settled(shard, head)}
+        seen = dict(enumerate(projection.board.heads()))
+        if time.monotonic() > probe_at:
+            for shard in seen.keys() - heads.keys():
+                if (token := seen[shard].token) and lacks_only_markers(shard, token):
+                    ends[names.changelog, shard] = token.offset
+            probe_at = time.monotonic() + _PROBE_SECONDS
+        heads |= {shard: head for shard, head in seen.items() if settled(shard, head)}
         if len(heads) == len(shards):
             return [heads[shard] for shard in shards]
         job.report(None)
