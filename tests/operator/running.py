@@ -44,7 +44,7 @@ class Operator:
     def __exit__(self, *_):
         self._process.kill()
         self._process.wait()
-        assert "Traceback" not in self.log.read_text(), self.log.read_text()
+        assert "Traceback" not in self.log.read_text(), f"see {self.log}"
 
     def probe(self, path):
         try:
