@@ -67,6 +67,7 @@ _ALIASES = {
     "queue.buffering.max.ms": "linger.ms",
     "fetch.message.max.bytes": "max.partition.fetch.bytes",
 }
+_ABORT_SECONDS = 2
 _LINK_SETTINGS = ("broker.", "client.", "socket.")
 _SECURITY_SETTINGS = ("sasl.", "ssl.")
 """No client gets in without these, so they hold for all, whether given for consumers or producers."""
@@ -103,7 +104,8 @@ class Clients:
             producer.purge()
             # Closing aborts an open transaction. If that fails too, it must not hide the first failure.
             with suppress(KafkaException):
-                producer.close()
+                if not transactional_id or _can_close(producer):
+                    producer.close()
 
     def admin(self) -> AdminClient:
         links = {name: value for name, value in self._spec.consumer.items() if name.startswith(_LINK_SETTINGS)}
@@ -153,3 +155,13 @@ class Clients:
         elif sasl:
             secrets |= {"sasl.username": sasl.username, "sasl.password": sasl.password}
         return settings | {name: text(secret) for name, secret in secrets.items() if secret}
+
+
+def _can_close(producer: Producer) -> bool:
+    """`close` aborts an open transaction with no deadline. If the broker does not answer, the producer is left to end
+    with its last reference, which waits for nothing, and its successor's fencing aborts the transaction."""
+    try:
+        producer.abort_transaction(_ABORT_SECONDS)
+    except KafkaException as error:
+        return not error.args[0].retriable()
+    return True

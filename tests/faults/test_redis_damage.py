@@ -41,8 +41,9 @@ def test_a_flush_just_before_a_fold_gives_503_and_then_the_right_count(lab, kafk
     assert replica.items() == 503
 
     tripwire.release()
-    assert counts(replica) == {"a": 11}, "the count started afresh"
-    assert counts_in_changelog(kafka, names_of(file))["a"][-2:] == [10, 11]
+    history = until(lambda: (seen := counts_in_changelog(kafka, names_of(file))["a"])[-1] != 10 and seen)
+    assert history[-2:] == [10, 11], "the count started afresh"
+    assert counts(replica) == {"a": 11}
 
 
 def test_a_replica_stuck_at_6_gives_503_and_then_the_right_count(lab, kafka, topic, file, tripwire):
