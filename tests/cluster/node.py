@@ -143,6 +143,7 @@ class Node(ControlPlane):
 
 
 def _remove_empty_cgroups():
-    for group in [*Path("/sys/fs/cgroup").glob("*/k8s.io/*/"), *Path("/sys/fs/cgroup").glob("k8s.io/*/")]:
-        with suppress(OSError):  # One that is in use cannot be removed.
-            group.rmdir()
+    for pattern in ("*/k8s.io/*/", "k8s.io/*/", "*/k8s.io/", "k8s.io/"):
+        for group in Path("/sys/fs/cgroup").glob(pattern):
+            with suppress(OSError):  # One that is in use cannot be removed.
+                group.rmdir()

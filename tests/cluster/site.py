@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from projector.sandbox import kafka
-from tests.cluster.tools import CHART, CommandFailed, eventually
+from tests.cluster.tools import CHART, ROOT, CommandFailed, eventually
 
 RELEASE = "eventprojection"
 OPERATOR = "app.kubernetes.io/name=eventprojection-operator"
@@ -68,6 +68,10 @@ class Site(ExitStack):
         eventually(lambda: self.kube.get("serviceaccount", "default"))
         self.kube.apply(*_kafka(self.images.servers), _pod("client", self.images.product, ["sleep", "infinity"]))
         self.callback(self.kube.helm, 3, "uninstall", "--ignore-not-found", RELEASE)
+        # Helm will not adopt a CRD that another release has left.
+        self._crd_is_ours = not self.kube("get", "--ignore-not-found", f"-f={ROOT / 'crds'}")
+        if not self._crd_is_ours:
+            self.kube("apply", "--server-side", "--force-conflicts", f"-f={ROOT / 'crds'}")
         self.install(helm=3)
         self.kube("wait", "--for=condition=Ready", "pod/kafka", "pod/client", "--timeout=300s")
         source = (Path(__file__).parent / "client.py").read_text()
@@ -83,6 +87,7 @@ class Site(ExitStack):
             f"image.tag={tag}",
             f"redis.image={self.images.servers}",
             f"namespaces={{{self.kube.namespace}}}",
+            f"crd.install={json.dumps(self._crd_is_ours)}",
             "projections.drainSeconds=3",
             "projections.cleanupSeconds=120",
             *values,

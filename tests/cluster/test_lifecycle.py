@@ -25,7 +25,8 @@ def test_each_obstacle_is_named_and_its_removal_is_enough(site):
     kube.apply(
         projection("guarded", http=http, shards=1),
         projection("nowhere", podTemplate={"nodeSelector": {"no": "such-node"}}),
-        projection("alone", kafka={"bootstrapServers": "127.0.0.1:9"}, shards=1),
+        projection("alone", kafka={"bootstrapServers": "127.0.0.1:9"}, shards=1, deletionPolicy="Delete"),
+        projection("sealed", redis={"url": {"secretKeyRef": {"name": "gone", "key": "url"}}}, deletionPolicy="Delete"),
         projection("cramped", defaultRedis={"memory": "3Mi"}, shards=1),
     )
     assert "fits no node" in named(kube, "nowhere", "Unschedulable")
@@ -47,13 +48,26 @@ def test_each_obstacle_is_named_and_its_removal_is_enough(site):
     pods = site.pods("guarded") + site.pods("alone")
     assert [pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods] == [0, 0]
     assert site.settled("cramped")["rows"] == 500
-    kube("delete", "evp", "nowhere", "alone", "cramped")
+    kube("delete", "evp", "nowhere", "cramped")
 
-    site.install(3, "redis.image=Not/An:Image:Name")
+    kube.patch("evp", "guarded", {"spec": {"kafka": {"bootstrapServers": "127.0.0.1:9"}}})
+    assert condition(kube.wait_for("guarded", "Reconciling", "KafkaUnreachable"), "Ready")["status"] == "True"
+    site.call("produce", "guarded", [("b", {"n": 2})])
+    eventually(lambda: site.get("guarded", "b", "second") == (200, {"n": 2}))
+
+    site.install(3, "redis.image=Not/An:Image:Name", "projections.cleanupSeconds=15")
     try:
+        kube("delete", "evp", "alone", "sealed", "--timeout=120s")
+        for name in ("alone", "sealed"):
+            last = kube.events(name)[-1]
+            assert last["reason"] == "PurgeIncomplete"
+            assert f"start with {kube.namespace}.{name}. at" in last["message"]
+
         stalled = kube.wait_for("guarded", "Stalled", "ImageUnavailable")
         assert "Check the chart's redis.image" in condition(stalled, "Stalled")["message"]
         assert site.get("guarded", "a", "second") == (200, {"n": 1})
+        assert [pod["status"]["containerStatuses"][0]["ready"] for pod in site.pods("guarded")].count(False) == 1
+        assert pods[0]["metadata"]["uid"] in [pod["metadata"]["uid"] for pod in site.pods("guarded")]
     finally:
         site.install(3)
 
