@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import redis
 from confluent_kafka import KafkaError
+from confluent_kafka.admin import AdminClient
 
 from tests.support.projector import names_of
 from tests.support.waiting import until
@@ -135,7 +136,9 @@ class Nemesis:
         left = {group for names in all_names for group in (names.route_group, names.reduce_group, names.publish_group)}
 
         def deleted():
-            for group, future in self._rig.kafka.admin.delete_consumer_groups(list(left)).items():
+            # A new client: one that was idle through the broker's restart may never find the coordinator again.
+            admin = AdminClient(self._rig.kafka.settings)
+            for group, future in admin.delete_consumer_groups(list(left), request_timeout=5).items():
                 if (error := future.exception(60)) is None or error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
                     left.discard(group)
             return not left

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 import httpx
 
 from tests.faults.workload import ACCOUNTS, POISON
+from tests.support.waiting import until
 
-_THREADS = 3
+_THREADS = 6
 _PAUSE = 0.05
 
 
@@ -46,8 +47,12 @@ class Readers:
         finally:
             self._highest, self._rolling_back = Counter(), False
 
+    def check_fresh(self, replica):
+        """However slow the machine, each recovery ends with one fresh read that is answered and judged."""
+        until(lambda: self._read(replica.http, replica, "fresh", ACCOUNTS[0], patience="30s"))
+
     def _run(self, chance):
-        with httpx.Client(timeout=2, trust_env=False, verify=False) as http:
+        with httpx.Client(timeout=1.5, trust_env=False, verify=False) as http:
             while not self._stopping.wait(_PAUSE):
                 if replica := chance.choice(self._seats).replica:
                     [kind] = chance.choices(["row", "fresh", "page"], [16, 1, 2])
@@ -58,18 +63,18 @@ class Readers:
                     except Exception as error:
                         self.violations.append(f"{kind} from {replica.log.name}: {error!r}")
 
-    def _read(self, http, replica, kind, key):
+    def _read(self, http, replica, kind, key, patience="1s"):
         """Floors are taken before the request: an answer that overtakes this one says nothing about it."""
         with self._lock:
             highest, own = self._highest, self._highest_by_replica.setdefault(replica, Counter())
             shared, floors = highest.copy(), own.copy()
         if kind == "fresh":
             floors |= self._workload.acknowledged.copy()
-        path = {"row": f"/{key}", "fresh": f"/{key}?fresh=true&timeout=1s", "page": "?prefix=account-"}[kind]
+        path = {"row": f"/{key}", "fresh": f"/{key}?fresh=true&timeout={patience}", "page": "?prefix=account-"}[kind]
         response = http.get(f"{replica.url}/accounts{path}")
         if response.status_code in (503, 504):
             self._count(f"reads answered {response.status_code}")
-            return
+            return False
         if kind == "page":
             rows = dict.fromkeys(ACCOUNTS) | {one["key"]: one["value"] for one in response.json()["items"]}
         else:
@@ -84,6 +89,7 @@ class Readers:
             with self._lock:
                 highest[name], own[name] = max(highest[name], n), max(own[name], n)
         self._count("fresh reads checked" if kind == "fresh" else "reads checked")
+        return True
 
     def _count(self, name):
         with self._lock:

@@ -80,6 +80,7 @@ def soak(rig, count, seed, say=print):
             say(", ".join(f"{fault.__name__}({seat})" for fault, seat, *_ in wave))
             strike(wave)
             recoveries.append(recover(seats[0].replica))
+            readers.check_fresh(seats[1].replica)
             struck.update(fault.__name__ for fault, *_ in wave)
             say(f"{struck.total()} faults so far; fresh again {recoveries[-1]:.1f} s after the last was lifted")
             assert not readers.violations, readers.violations[:5]
