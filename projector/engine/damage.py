@@ -1,4 +1,4 @@
-"""Tells a Redis that keeps evicting from one that was damaged once."""
+"""Holds shards back from a Redis that is too small, where going on would do harm."""
 
 import logging
 import threading
@@ -10,12 +10,29 @@ from projector.problems import Halted
 
 _STRIKES = 3
 _MEMORY_SECONDS = 60
+_FULLEST_FOR_A_REBUILD = 0.8
 
 log = logging.getLogger(__name__)
 
 
+def leave_room(projection: Projection, job: Job) -> None:
+    """A standby shares Redis with the serving revision, and waits rather than take the last of its memory."""
+    job.pulse()
+    while projection.standby and projection.board.fullness() > _FULLEST_FOR_A_REBUILD:
+        message = (
+            f"The rebuild is paused, since Redis uses over {_FULLEST_FOR_A_REBUILD:.0%} of its maxmemory and the "
+            "serving revision needs the rest. Give it more memory, or revert the change."
+        )
+        job.report(Halted("RedisFull", message).problem, "room")
+        job.wait(1)
+    job.report(None, "room")
+
+
 class DamageLog:
-    """Shared by the shards of a process, since restoring one is what evicts another."""
+    """Tells a Redis that keeps evicting from one that was damaged once.
+
+    Shared by the shards of a process, since restoring one is what evicts another.
+    """
 
     def __init__(self, projection: Projection) -> None:
         self._projection = projection

@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartit
 
 from projector.engine.admission import Admitted, Origin, admit, advance, all_bad
 from projector.engine.context import Projection, now_millis
-from projector.engine.damage import DamageLog
+from projector.engine.damage import DamageLog, leave_room
 from projector.engine.deadletters import dead_letter
 from projector.engine.errors import Again
 from projector.engine.jobs import Job
@@ -45,7 +45,7 @@ def reduce_shard(projection: Projection, revision: Revision, shard: int, damage:
         producer.init_transactions(TRANSACTION_TIMEOUT)
         try:
             try:
-                Restore(projection, shard, revision.changelog_id, store, job.pulse).run()
+                Restore(projection, shard, revision.changelog_id, store, lambda: leave_room(projection, job)).run()
             except Halted as halted:
                 job.report(halted.problem)
                 raise Again(30) from None
@@ -112,6 +112,7 @@ class Shard:
                 if self._halt:
                     job.wait(wait)
                 elif messages := self._gather(consumer, wait):
+                    leave_room(self._projection, job)
                     self._apply(messages)
                 job.report(self._halt)
 

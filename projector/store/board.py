@@ -84,6 +84,11 @@ class Board:
             node["maxmemory"] and node["maxmemory_policy"].startswith("allkeys") for node in self._info("memory")
         )
 
+    def fullness(self) -> float:
+        """The share of maxmemory that the fullest node uses; 0 if there is no limit."""
+        limited = [node for node in self._info("memory") if node["maxmemory"]]
+        return max((int(node["used_memory"]) / int(node["maxmemory"]) for node in limited), default=0)
+
     def _info(self, section: str) -> list[dict[str, Any]]:
         if isinstance(self._client, RedisCluster):
             return [self._client.info(section, target_nodes=node) for node in self._client.get_primaries()]

@@ -99,6 +99,20 @@ def test_a_rebuild_after_a_lost_changelog_is_held_to_what_redis_has_read(lab, ka
     assert old.rows() == {"a": {"n": 3}}
 
 
+def test_a_rebuild_that_would_fill_redis_pauses_and_the_serving_revision_goes_on(lab, kafka):
+    source = lab.topic()
+    lab.redis.config_set("maxmemory", "60mb")
+    kafka.send_all(source, [(f"k{n % 10}", {"id": n, "text": "x" * 8000}) for n in range(10_000)])
+    old = lab.run(sources=[{"topic": source, "fields": COUNT}])
+    new = lab.start(lab.write(sources=[{"topic": source, "key": "value.id"}], shards=1), options=STANDBY)
+    assert "rebuild is paused" in new.problem("RedisFull")["message"]
+    kafka.send(source, "k0", {"id": 0})
+    assert old.settle().row("k0") == {"n": 1001}
+
+    lab.redis.config_set("maxmemory", "300mb")
+    assert new.settle().status()["rows"] == 10_000
+
+
 def test_history_that_cannot_change_a_row_may_be_lost(lab, kafka):
     compacting = {"cleanup.policy": "compact", "segment.ms": "1", "min.cleanable.dirty.ratio": "0"}
     compacted, aged = lab.topic("compacted", 1, compacting), lab.topic("aged", 1)
