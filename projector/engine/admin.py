@@ -98,10 +98,10 @@ class Admin:
     def offset(self, topic: str, partition: int, place: Place) -> int:
         return self.offsets([(topic, partition)], place)[topic, partition]
 
-    def cleanup_policies(self, topics: Iterable[str]) -> dict[str, str]:
+    def setting(self, topics: Iterable[str], name: str) -> dict[str, str]:
         resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
         found = self._results(self._client.describe_configs(resources, request_timeout=TIMEOUT))
-        return {resource.name: config["cleanup.policy"].value for resource, config in found.items()}
+        return {resource.name: config[name].value for resource, config in found.items()}
 
     def create(self, plan: TopicPlan, replication_factor: int | None) -> None:
         topic = NewTopic(plan.name, plan.partitions, replication_factor or -1, config=plan.config)

@@ -13,6 +13,8 @@ from projector.store.board import Board
 from projector.store.layout import CHECKPOINT, CHECKPOINT_FIELD, Checkpoint, Position
 
 _DAY = 86_400_000
+_UNNOTICED_REST = 600_000
+"""A revision may have stopped this long before the ledger says that it rests."""
 
 
 def last_checkpoint(projection: Projection, revision: Revision, pulse: Callable[[], None]) -> Checkpoint:
@@ -70,12 +72,16 @@ class History:
         if old.id != new.id or old.former_ids:
             return False
         sources = [source for source in spec.sources if source.store and source.topic == topic]
-        policy = admin.cleanup_policies([topic])[topic]
+        policy = admin.setting([topic], "cleanup.policy")[topic]
         if "compact" in policy and not all(keeps_what_compaction_keeps(spec, source) for source in sources):
+            return False
+        # A revision that has rested keeps its deleted rows, unless their tombstones were still there to be read.
+        rest = self._new.longest_rest if "compact" in policy else 0
+        if rest and rest + _UNNOTICED_REST > int(admin.setting([topic], "delete.retention.ms")[topic]):
             return False
         start = new.start(number).offset
         if start <= old.start(number).offset:
-            return "compact" in policy
+            return policy == "compact" or ("compact" in policy and spec.on_data_loss == "Halt")
         ages = [age_without_effect(spec, source) for source in sources]
         if None in ages:
             return False

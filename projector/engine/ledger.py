@@ -53,6 +53,9 @@ class Revision(Versioned):
     """When its logic or its stage last changed."""
     cleared: int | None = None
     """The `Serving.at` of the revision whose history a standby of this one was found to cover."""
+    rested_at: int = 0
+    longest_rest: int = 0
+    """In milliseconds. Compaction may have removed a source's tombstones meanwhile."""
 
     @property
     def logic(self) -> int:
@@ -76,7 +79,7 @@ class Enrolment(msgspec.Struct, array_like=True):
     topic_id: str = ""
     ends: dict[int, int] = {}
     """For a forward that was added later: where its source ended then."""
-    unwanted: bool = False
+    unwanted_since: int | None = None
 
 
 class Roster(Versioned):

@@ -12,9 +12,9 @@ TRANSACTION_TIMEOUT = 15.0
 _FOR_REPLAY = {
     "enable.partition.eof": True,
     "fetch.wait.max.ms": 50,
-    "queued.min.messages": 10_000,
-    "queued.max.messages.kbytes": 4096,
-    "max.partition.fetch.bytes": 256 << 10,
+    "queued.min.messages": 2000,
+    "queued.max.messages.kbytes": 1024,
+    "max.partition.fetch.bytes": 128 << 10,
 }
 
 TURN = threading.Lock()
@@ -61,7 +61,7 @@ def read_up_to(
         consumer.assign([TopicPartition(topic, partition, start)])
         while start < end:
             pulse()
-            records, ends = sift(drain(consumer, 5000, 0.05))
+            records, ends = sift(drain(consumer, 2000, 0.05))
             start = max(start, consumer.position([TopicPartition(topic, partition)])[0].offset)
             start = max([start, *(offset_of(event) for event in ends)])
             if records and offset_of(records[-1]) >= end:

@@ -144,7 +144,8 @@ class Monitor:
     def _may_serve(self, progress: Progress) -> bool:
         """A setup that has never caught up must not look ready beside one that has, or a rollout would replace it."""
         stopped = progress.phase == "Suspended" or (progress.phase == "Halted" and not self._any_proven)
-        return progress.answering and (progress.caught_up or stopped)
+        returning = any(problem.reason == "NewerLogic" for problem in progress.problems)  # It waits for the rollout.
+        return progress.answering and (progress.caught_up or stopped or returning)
 
 
 def _read(path: Path) -> Report | None:

@@ -20,7 +20,7 @@ def purge(projection: Projection, removed: Callable[[str], None]) -> None:
     steps: dict[str, Callable[[], None]] = {}
     try:
         with projection.explained():
-            entries = _entries(projection)
+            entries = _entries(projection, removed)
             uid = projection.resource.metadata.uid
             if uid and entries.owner and entries.owner.id != projection.owner:
                 removed(f"nothing: the prefix {prefix} belongs to {entries.owner.id}")
@@ -50,7 +50,7 @@ def purge(projection: Projection, removed: Callable[[str], None]) -> None:
         raise Trouble(trouble.problem.reason, f"{trouble} Left behind: {left}.") from None
 
 
-def _entries(projection: Projection) -> Entries:
+def _entries(projection: Projection, removed: Callable[[str], None]) -> Entries:
     name = projection.names.control
     control = projection.admin.topics([name]).get(name)
     try:
@@ -60,6 +60,7 @@ def _entries(projection: Projection) -> Entries:
     except Halted as halted:
         if halted.problem.reason == "NewerFormat":
             raise
+        removed(f"no earlier revision's topics, since {name} no longer names them")
         return Entries()
 
 

@@ -11,24 +11,30 @@ from projector.store.board import Board
 
 _SETTLING_MILLIS = 10_000
 _ABANDONED_MILLIS = 300_000
+_FORGOTTEN_MILLIS = 86_400_000
 
 
 def to_retire(entries: Entries, history_limit: int, needed: Collection[str], now: int) -> Iterator[Revision]:
     """Revisions in the stage that they should have if nobody runs them. `needed` keep their changelog in any case.
 
-    The newest one that was started since the last takeover may be a rebuild whose pods are away, so it only rests.
+    The newest one that was started since the last takeover may be a rebuild whose pods are away. It rests for a day.
     """
     if (serving := entries.serving) is None:
         return
     others = [revision for revision in entries.revisions.values() if revision.name != serving.revision]
     building = max((one for one in others if one.at > serving.at), key=lambda one: one.at, default=None)
     for revision in others:
-        kept = revision is building or revision.name in (*serving.replaced[:history_limit], *needed)
+        awaited = revision is building and (revision.stage == "active" or now - revision.rested_at < _FORGOTTEN_MILLIS)
+        kept = awaited or revision.name in (*serving.replaced[:history_limit], *needed)
         patience = _ABANDONED_MILLIS if revision is building else _SETTLING_MILLIS
         if revision.stage == "dropping" or (revision.stage == "resting" and not kept):
             yield replace(revision, stage="dropping", at=now)
         elif revision.stage == "active" and now - revision.at > patience:
-            yield replace(revision, stage="resting") if kept else replace(revision, stage="dropping", at=now)
+            yield (
+                replace(revision, stage="resting", rested_at=now)
+                if kept
+                else replace(revision, stage="dropping", at=now)
+            )
 
 
 def retire(projection: Projection, ledger: Ledger, control_id: str, in_use: Callable[[], set[str]]) -> None:
@@ -41,10 +47,13 @@ def retire(projection: Projection, ledger: Ledger, control_id: str, in_use: Call
             return {}
         limit, now = projection.spec.revision_history_limit, now_millis()
         kept = () if projection.spec.kafka.internal_topics.create else entries.revisions  # Not ours to delete.
-        due = list(to_retire(entries, limit, kept, now))
-        if any(revision.stage == "dropping" for revision in due):
-            due = list(to_retire(entries, limit, {*kept, *in_use()}, now))
-        chosen[:] = [one for one in due if not projection.admin.busy_groups(_groups(projection, one))]
+        due = [
+            one
+            for one in to_retire(entries, limit, kept, now)
+            if not projection.admin.busy_groups(_groups(projection, one))
+        ]
+        needed = in_use() if due else set()
+        chosen[:] = [one for one in due if one.name not in needed]
         # What a resting revision loses is rebuilt by itself, so that can go first, and is never left half done.
         for revision in chosen:
             _clear(projection, revision.name, revision.shards)

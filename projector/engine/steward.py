@@ -25,6 +25,7 @@ from projector.engine.names import Names, dead_letter_topic
 from projector.engine.publishing.roster import enrol
 from projector.engine.retirement import drop
 from projector.engine.survey import Surveyor, View
+from projector.engine.vacancy import RESTART_SECONDS, Vacancy
 from projector.problems import Halted, Trouble
 from projector.spec.parse import InvalidSpec
 from projector.spec.revision import check_in_place, deciding_fields, with_deciding_fields
@@ -39,7 +40,8 @@ class Steward(Surveyor):
     def __init__(self, projection: Projection, job: Job) -> None:
         super().__init__(projection, job)
         self._topics: dict[str, Topic] = {}
-        self._has_led = False
+        self.has_led = False
+        self._vacancy = Vacancy(projection.admin)
 
     def survey(self) -> View:
         self._look()
@@ -50,7 +52,7 @@ class Steward(Surveyor):
                 drop(self.projection, self.ledger, control, revision)
             raise Again(1)
         view = self.view(self.ledger.amend(control, self._decide), self._topics)
-        self._has_led = True
+        self.has_led = True
         for topic in self.projection.topics:
             trouble = None if topic in view.sources else self._absence(topic, view.revision)
             self.job.report(trouble.problem if trouble else None, topic)
@@ -96,7 +98,8 @@ class Steward(Surveyor):
             self.check_changelog(old, self._topics)
         revision = self._with_my_logic(old) if old else self._new_revision()
         if revision.stage == "resting":
-            revision = replace(revision, stage="active", at=now_millis(), cleared=None)
+            rest = max(1, revision.longest_rest, now_millis() - revision.rested_at)
+            revision = replace(revision, stage="active", at=now_millis(), cleared=None, longest_rest=rest)
         if dead_letters := dead_letter_topic(self.projection.resource):
             self._make(dead_letters)
         # A lost shuffle costs nothing: route sends again whatever the checkpoints lack.
@@ -106,7 +109,7 @@ class Steward(Surveyor):
         serving = entries.serving or Serving(SERVING.version, revision.name, [], now_millis())
         if serving.revision == revision.name and not self.projection.standby:
             changes |= {} if entries.serving else {SERVING_KEY: serving}
-            changes |= enrol(self.projection, entries.roster, starting=not self._has_led)
+            changes |= enrol(self.projection, entries.roster, starting=not self.has_led)
         return changes
 
     def _check_abandoned(self, entries: Entries) -> None:
@@ -150,9 +153,8 @@ class Steward(Surveyor):
         if revision.logics[-1] == mine:
             return revision
         if mine in revision.logics and (
-            self._has_led
-            or now_millis() - revision.at < _JOINING_MILLIS
-            or self.projection.admin.busy_groups([self.names.reduce_group])
+            now_millis() - revision.at < _JOINING_MILLIS
+            or not self._vacancy.has_lasted(self.names.reduce_group, RESTART_SECONDS if self.has_led else 0)
         ):
             raise Trouble(
                 "NewerLogic",

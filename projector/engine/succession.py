@@ -16,7 +16,9 @@ from projector.engine.publishing.bookmarks import Bookmarks
 from projector.engine.publishing.handover import revisions_in_use
 from projector.engine.publishing.roster import enrol
 from projector.engine.retirement import retire
+from projector.engine.steward import Steward
 from projector.engine.survey import Surveyor, View
+from projector.engine.vacancy import RESTART_SECONDS, Vacancy
 from projector.problems import Halted, Trouble
 from projector.store.layout import Checkpoint
 
@@ -25,15 +27,17 @@ _REMEMBERED = 32
 
 
 class Succession:
-    def __init__(self, projection: Projection) -> None:
-        self._projection, self._names = projection, projection.names
+    def __init__(self, projection: Projection, steward: Steward) -> None:
+        self._projection, self._names, self._steward = projection, projection.names, steward
         self._bookmarks = Bookmarks(projection)
+        self._vacancy, self._has_served = Vacancy(projection.admin), False
         self._surveyor: Surveyor | None = None
 
     def run(self, job: Job) -> NoReturn:
         surveyor = self._surveyor = self._surveyor or Surveyor(self._projection, job)
         while True:
             view = self._view(surveyor)
+            self._has_served |= view.is_serving
             if not job.reporter.caught_up or not (view.is_serving or self._projection.standby):
                 self._advance(surveyor, view, job)
                 job.reporter.caught_up = True
@@ -47,6 +51,8 @@ class Succession:
         return revisions_in_use(self._projection, self._bookmarks.read(job.pulse))
 
     def _view(self, surveyor: Surveyor) -> View:
+        if not self._steward.has_led:
+            raise Again(0.05)  # Nobody is told "caught up" before the ledger knows where a new forward starts.
         try:
             view = surveyor.survey()
         except Trouble:
@@ -66,7 +72,8 @@ class Succession:
             return
         # A replaced revision that no standby vouched for may be a pod that is draining. It must not take the work back.
         returning = not vouched and not projection.standby and view.revision.name in serving.replaced
-        if returning and projection.admin.busy_groups([Names(self._names.prefix, serving.revision).reduce_group]):
+        successor = Names(self._names.prefix, serving.revision).reduce_group
+        if returning and not self._vacancy.has_lasted(successor, RESTART_SECONDS if self._has_served else 0):
             return
         accepted = projection.spec.accept_history_loss == view.revision.name
         history = old and History(projection, old, view.revision, job.pulse)

@@ -86,7 +86,7 @@ class Surveyor:
                     "TopicMisconfigured",
                     f"{name} has {topics[name].partitions} partitions. Give it {self.plans[name].partitions}.",
                 )
-        for name, policy in self.projection.admin.cleanup_policies([names.control, names.changelog]).items():
+        for name, policy in self.projection.admin.setting([names.control, names.changelog], "cleanup.policy").items():
             if policy != "compact":
                 raise Halted(
                     "TopicMisconfigured",

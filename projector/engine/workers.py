@@ -16,6 +16,7 @@ from projector.engine.damage import DamageLog
 from projector.engine.errors import Again
 from projector.engine.jobs import Job, Reporter
 from projector.engine.publishing.bookmarks import Bookmarks
+from projector.engine.publishing.roster import Enroller
 from projector.engine.publishing.staffing import publishers, subscriptions
 from projector.engine.route import route
 from projector.engine.shard import reduce_shard
@@ -81,10 +82,10 @@ def work(projection: Projection, role: str, report: Path) -> None:
     """Runs until SIGTERM. The route worker also keeps the ledger."""
     reporter = Reporter(report, projection.explained)
     main = Job(role, reporter, lambda job: _serve(projection, surveyor, _DUTIES[role], job))
-    surveyor = (Steward if role == "route" else Surveyor)(projection, main)
+    surveyor = {"route": Steward, "publish": Enroller}.get(role, Surveyor)(projection, main)
     signal.signal(signal.SIGTERM, lambda *_: main.stopping.set())
-    if role == "route":
-        Job("succession", reporter, Succession(projection).run).thread.start()
+    if isinstance(surveyor, Steward):
+        Job("succession", reporter, Succession(projection, surveyor).run).thread.start()
     # Batches make millions of short-lived objects and no cycles. `_serve` collects what failures leave.
     gc.disable()
     main.run()

@@ -57,6 +57,14 @@ def test_a_forward_added_later_starts_at_the_end_and_its_topic_is_waited_for(lab
     lab.topic("second")
     until_equal(lambda: by_key(kafka, second), {"a": [{"v": 2}, None]})
     assert by_key(kafka, first) == {"a": [{"v": 1}, {"v": 2}, None]}
+    projector.stop()
+
+    without = lab.run(sources=[{"topic": source}])
+    kafka.send(source, "a", {"v": 3})
+    without.stop()
+    lab.start(*projector.files).settle()
+    kafka.send(source, "a", {"v": 4})
+    until_equal(lambda: by_key(kafka, second), {"a": [{"v": 2}, None, {"v": 4}]})
 
 
 def test_a_record_that_a_forward_cannot_publish_is_counted_once_and_a_masked_field_is_nowhere(lab, kafka):
@@ -127,6 +135,16 @@ def test_closed_publishes_a_window_once_it_has_passed_and_again_when_it_is_corre
     kafka.send_all(source, [("a", {"at": old}), ("b", {"at": old - MINUTE}), ("b", {"at": old + MINUTE})])
     late = {window_key("b", old - MINUTE): [{"n": 1}], window_key("b", old + MINUTE): [{"n": 1}]}
     until_equal(lambda: by_key(kafka, target), {window_key("a", old): [{"n": 50_000}, {"n": 50_001}]} | late)
+
+
+def test_a_window_that_expires_before_it_can_be_closed_is_counted(lab, kafka):
+    source, target = lab.topic(partitions=1), lab.topic("target")
+    spec = {"window": {"size": "1s", "grace": "0s"}, "ttl": "1s", "outputs": [{"topic": target, "emit": "Closed"}]}
+    projector = lab.run(sources=[{"topic": source, "fields": COUNT}], onBadRecord="Halt", shards=1, **spec)
+    until(lambda: any(key.startswith(b"#") for key in lab.redis.hkeys(names_of(projector.files[0]).keyspace(1).board)))
+    kafka.send_all(source, [("a", {}), ("a", b"{")], timestamp=int(time.time() * 1000) + 8000)
+    until_equal(lambda: projector.status()["badRecordsByCause"], {"Halted": 1, "ExpiredUnpublished": 1})
+    assert kafka.read(target) == []
 
 
 def test_expiry_empties_redis_and_publishes_tombstones(lab, kafka):

@@ -88,15 +88,35 @@ def test_lost_history_stalls_a_change_until_it_is_accepted_and_old_revisions_are
     assert not lab.redis.keys(f"*{gone}*")
 
 
-def test_a_rebuild_after_a_lost_changelog_is_held_to_what_redis_has_read(lab, kafka):
-    source = lab.topic(partitions=1)
-    kafka.send_all(source, [("a", {})] * 3)
-    old = lab.run(sources=[{"topic": source, "fields": COUNT}])
+def test_a_rebuild_after_a_lost_changelog_is_held_to_what_redis_has(lab, kafka):
+    source, output = lab.topic(partitions=1), lab.topic("output")
+    kafka.send_all(source, [("gone", {}), *[("a", {})] * 3])
+    spec = {"sources": [{"topic": source, "fields": COUNT}], "outputs": [{"topic": output}]}
+    old = lab.run(**spec)
+    until_equal(lambda: table(kafka, output), {"gone": {"n": 1}, "a": {"n": 3}})
     kafka.delete(names_of(old.files[0]).changelog)
     kafka.trim(source, {0: 1})
-    new = lab.start(lab.write(sources=[{"topic": source, "fields": COUNT}], revision="again"))
+    new = lab.start(lab.write(**spec, revision="again"))
     assert "1 records" in new.problem("HistoryIncomplete")["message"]
-    assert old.rows() == {"a": {"n": 3}}
+    assert old.rows() == {"gone": {"n": 1}, "a": {"n": 3}}
+    new.stop()
+    lab.run(**spec, revision="again", acceptHistoryLoss="again")
+    until_equal(lambda: table(kafka, output), {"a": {"n": 3}})
+
+
+def test_a_revert_stalls_if_compaction_may_have_taken_tombstones_while_the_revision_rested(lab, kafka):
+    compacting = {"cleanup.policy": "compact", "segment.ms": "1", "min.cleanable.dirty.ratio": "0"}
+    source = lab.topic(partitions=1, config=compacting | {"delete.retention.ms": "0"})
+    kafka.send(source, "erased", {})
+    first = lab.run(sources=[{"topic": source}])
+    second = lab.run(sources=[{"topic": source}], shards=1)
+    first.stop()
+    until(lambda: names_of(first.files[0]).shuffle not in kafka.topics())
+    kafka.configure(source, {"min.compaction.lag.ms": "3000"})
+    kafka.send(source, "erased", None)
+    until_equal(lambda: second.row("erased"), 404)
+    until(lambda: kafka.send(source, "other", {}) and b"erased" not in [one.key() for one in kafka.read(source)])
+    lab.start(*first.files, options=STANDBY).problem("HistoryIncomplete")
 
 
 def test_a_rebuild_that_would_fill_redis_pauses_and_the_serving_revision_goes_on(lab, kafka):
@@ -155,6 +175,12 @@ def test_a_hand_set_revision_keeps_the_rows_and_applies_new_logic_to_new_events(
     refused = lab.start(lab.write(sources=[{"topic": source, "key": "value.x", "fields": COUNT}], revision="v1"))
     assert "spec.sources[0].key" in refused.problem("InvalidSpec")["message"]
     assert new.settle().rows() == {"a": {"n": 2, "total": 7}}
+
+    # The change is withdrawn, and the first process is all that is left.
+    refused.stop()
+    new.stop()
+    kafka.send(source, "a", {"x": 9})
+    until_equal(lambda: old.row("a"), {"n": 3})
 
 
 def test_purge_removes_only_what_is_ours(lab, kafka):

@@ -19,16 +19,17 @@ from projector.engine.publishing.output import is_current, place_of
 from projector.engine.publishing.press import Press, open_press, transactional_id
 from projector.engine.publishing.roster import outputs_by_id
 from projector.engine.survey import View
-from projector.language.state import decode_stored, row_id, shard_of
+from projector.language.state import ROW, decode_stored, row_id, shard_of
 from projector.spec.resource import Window
 from projector.spec.revision import with_deciding_fields
-from projector.store.snapshot import read_records
+from projector.store.layout import after_prefix
+from projector.store.snapshot import read_records, read_slice
 
 _A_STEP = 2000
 
 
 def revisions_in_use(projection: Projection, stored: dict[str, bytes]) -> set[str]:
-    """Those whose changelog a handover has yet to read."""
+    """Those whose rows a handover has yet to read."""
     handovers = [HANDOVER.decode(stored[id_]) for id_ in outputs_by_id(projection.program) if id_ in stored]
     return {name for handover in handovers for name in (handover.revision, *handover.pending)}
 
@@ -93,20 +94,35 @@ class _Handing:
     def _published(self, old: Revision, shard: int) -> set[bytes]:
         """The rows of an earlier revision's shard that may stand in the topic."""
         projection, topic = self._projection, Names(self._projection.names.prefix, old.name).changelog
-        if topic not in projection.admin.topics([topic]):
-            return set()
+        found = projection.admin.topics([topic]).get(topic)
+        is_whole = found and found.id == old.changelog_id and projection.admin.offset(topic, shard, "start") == 0
         data = self._bookmarks.read(self._job.pulse).get(shard_key(self._id, old.name, shard))
         mark = BOOKMARK.decode(data) if data else Bookmark(BOOKMARK.version, 0, "", 0, cursor=b"")
-        start, end = projection.admin.offset(topic, shard, "start"), projection.admin.offset(topic, shard, "stable")
-        ids = set()
-        for batch in read_up_to(projection.clients, topic, shard, start, end, self._job.pulse):
+        ids = self._in_changelog(topic, shard, mark) if is_whole else self._in_redis(old, shard)
+        if self._output.emit == "Closed":
+            return {id_ for id_ in ids if place_of(id_, closed=True) <= (mark.cursor or b"")}
+        return ids
+
+    def _in_changelog(self, topic: str, shard: int, mark: Bookmark) -> set[bytes]:
+        ids, end = set(), self._projection.admin.offset(topic, shard, "stable")
+        for batch in read_up_to(self._projection.clients, topic, shard, 0, end, self._job.pulse):
             for change in filter(None, map(change_of, batch)):
                 if change.row is not None or (change.offset >= mark.offset and not change.quiet):
                     ids.add(change.id)
                 elif change.offset < mark.offset:
                     ids.discard(change.id)
-        if self._output.emit == "Closed":
-            return {id_ for id_ in ids if place_of(id_, closed=True) <= (mark.cursor or b"")}
+        return ids
+
+    def _in_redis(self, old: Revision, shard: int) -> set[bytes]:
+        """For a revision that has lost its changelog."""
+        keyspace = Names(self._projection.names.prefix, old.name).keyspace(old.shards)
+        ids, low, high = set[bytes](), b"[" + ROW, b"(" + after_prefix(ROW)
+        while (
+            found := read_slice(self._projection.redis_client, keyspace, shard, low, high, 0, _A_STEP)
+        ) and found.records:
+            ids |= {id_ for _, id_, record in found.records if decode_stored(record).row is not None}
+            low = b"(" + found.records[-1][0]
+            self._job.pulse()
         return ids
 
     def _gone(self, ids: list[bytes], window: Window | None) -> Iterator[bytes]:

@@ -123,6 +123,9 @@ class Publisher:
         for change in transaction.changes:
             if (not change.quiet or change.offset < self._mark.loud_until) and self._is_news(change):
                 self._emit(change)
+            elif self._closed and not change.quiet and self._is_missed(change):
+                message = f"a window expired before it could be published to {self._output.spec.topic}; raise ttl"
+                self._reject(Rejected(change.offset, "ExpiredUnpublished", message))
         self._mark = replace(self._mark, offset=transaction.end, sequence=transaction.sequence)
 
     def _is_news(self, change: Change) -> bool:
@@ -133,9 +136,17 @@ class Publisher:
         # Ahead of the cursor, the row that is gone may still stand in the topic as an earlier revision had it.
         if not self._closed or not self._window:
             return behind_cursor or self._replaces
-        ttl, (_, bounds) = self._projection.spec.ttl, locate(change.id, self._window)
-        age = now_millis() - (bounds[1] if bounds else 0)
+        ttl, age = self._projection.spec.ttl, self._age(change)
         return (ttl is None or age < ttl) and (behind_cursor or (self._replaces and age >= self._window.grace))
+
+    def _is_missed(self, change: Change) -> bool:
+        """Whether a window has expired ahead of the cursor."""
+        ttl, ahead = self._projection.spec.ttl, place_of(change.id, closed=True) > (self._mark.cursor or b"")
+        return change.row is None and ahead and ttl is not None and self._age(change) >= ttl
+
+    def _age(self, change: Change) -> int:
+        _, bounds = locate(change.id, self._window)
+        return now_millis() - (bounds[1] if bounds else 0)
 
     def _step(self, cursor: bytes) -> bool:
         """Moves the cursor on if it can. True if there may be more to do at once."""
@@ -150,7 +161,7 @@ class Publisher:
             return False
         for place, id_, record in found.records:
             stored = decode_stored(record)
-            if stored.row is not None and (stored.expires is None or stored.expires > now):
+            if stored.row is not None and (self._closed or stored.expires is None or stored.expires > now):
                 self._emit(Change(found.offset, id_, stored.row, False))
             cursor = place
         done = not found.more
@@ -188,10 +199,12 @@ class Publisher:
             message = f"a row cannot be published to {topic}: {bad}"
             if self._projection.spec.on_bad_record == "Halt":
                 self._halt(Halted("BadRecord", f"{bad.cause}: {message}. Mend the output, or change onBadRecord."))
-            letter = Rejected(change.offset, bad.cause, message)
-            self._mark = self._press.reject(self._mark, self._projection.names.changelog, self._shard, letter)
+            self._reject(Rejected(change.offset, bad.cause, message))
         else:
             self._press.publish(topic, record_key(key, bounds), value)
+
+    def _reject(self, letter: Rejected) -> None:
+        self._mark = self._press.reject(self._mark, self._projection.names.changelog, self._shard, letter)
 
     def _halt(self, halted: Halted) -> NoReturn:
         self._press.abort()
