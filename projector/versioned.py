@@ -1,6 +1,6 @@
 """Everything that is stored is a MessagePack array whose first element is its format version."""
 
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -13,7 +13,11 @@ class Versioned(msgspec.Struct, array_like=True):
     format: int
 
 
-T = TypeVar("T", bound=Versioned)
+class _HasFormat(Protocol):
+    format: int
+
+
+T = TypeVar("T", bound=_HasFormat)
 encode = msgspec.msgpack.encode
 
 

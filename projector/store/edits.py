@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import msgspec
-
-from projector.language.state import MEMBER, RECORD_FORMAT, ROW, SEEN, decode_stored, encode_time
+from projector.language.state import MEMBER, RECORD_FORMAT, ROW, SEEN, Stored, encode_time
 from projector.store.indexes import index_entries
 from projector.store.layout import AGING, EXPIRY
-from projector.versioned import unreadable
+from projector.versioned import Format
 
+_RECORD = Format(Stored, RECORD_FORMAT, "A changelog record")
 _RECORDS_A_SCRIPT = 500
 _BYTES_A_SCRIPT = 1 << 20
 
@@ -27,12 +26,7 @@ class Edit:
 
 def entries(id_: bytes, record: bytes, paths: Sequence[str]) -> list[bytes]:
     """The sorted set's members that depend on a record's content."""
-    try:
-        stored = decode_stored(record)
-    except msgspec.DecodeError:
-        stored = None
-    if stored is None or stored.format != RECORD_FORMAT:
-        raise unreadable(record, RECORD_FORMAT, "A changelog record")
+    stored = _RECORD.decode(record)
     found = index_entries(id_, stored.row, paths) if paths and stored.row is not None else []
     if stored.expires is not None:
         found.append((AGING if id_.startswith(SEEN) else EXPIRY) + encode_time(stored.expires) + id_)

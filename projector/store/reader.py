@@ -7,9 +7,7 @@ from functools import cached_property, lru_cache
 from importlib.resources import files
 from typing import Any
 
-import msgspec
-
-from projector.language.state import RECORD_FORMAT, decode_stored
+from projector.language.state import RECORD_FORMAT, Stored
 from projector.problems import Trouble
 from projector.store.connection import Client, RedisTarget
 from projector.store.layout import (
@@ -23,9 +21,10 @@ from projector.store.layout import (
     decode_index_state,
 )
 from projector.store.spans import Span
-from projector.versioned import unreadable
+from projector.versioned import Format
 
 _RANGES = files("projector.store").joinpath("ranges.lua").read_bytes()
+_RECORD = Format(Stored, RECORD_FORMAT, "A row")
 _QUERY_TRIPS = 8
 _WAIT_FOR_TURN = 10.0
 _decode_token = lru_cache(maxsize=1024)(TOKEN.decode)
@@ -51,12 +50,7 @@ def served(record: bytes | None, now: int) -> bytes | None:
     """The record's row, if it has one that has not expired."""
     if record is None:
         return None
-    try:
-        stored = decode_stored(record)
-    except msgspec.DecodeError:
-        stored = None
-    if stored is None or stored.format != RECORD_FORMAT:
-        raise unreadable(record, RECORD_FORMAT, "A row")
+    stored = _RECORD.decode(record)
     return stored.row if stored.expires is None or stored.expires > now else None
 
 
