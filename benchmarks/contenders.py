@@ -30,13 +30,15 @@ class Result:
     rows: dict
 
 
-def catch_up(projector):
+def catch_up(*replicas):
     """When route began to read, and when a query first reflected all that the sources hold."""
-    while projector.get("none", fresh="true", timeout="30s").status_code in (503, 504):
+    every_shard = {"limit": 1, "fresh": "true", "timeout": "30s"}  # A key lookup would wait for its own shard alone.
+    while replicas[0].http.get(f"/{replicas[0].name}", params=every_shard).status_code != 200:
         time.sleep(0.05)
     ended = time.time()
-    reading = next(line for line in projector.log.read_text().splitlines() if '"message": "Reading ' in line)
-    return datetime.fromisoformat(json.loads(reading)["time"]).timestamp(), ended
+    lines = [line for replica in replicas for line in replica.log.read_text().splitlines()]
+    began = min(json.loads(line)["time"] for line in lines if '"message": "Reading ' in line)
+    return datetime.fromisoformat(began).timestamp(), ended
 
 
 def ours(kafka, topic, workload, events, **spec):

@@ -50,7 +50,7 @@ def megabytes(*roots):
 
 
 class Peak:
-    """The most memory that these processes and their descendants hold together, sampled twice a second."""
+    """The most memory that these processes and their descendants hold together, sampled each second."""
 
     def __init__(self, *roots):
         self.megabytes, self._roots, self._done = 0, roots, threading.Event()
@@ -58,7 +58,7 @@ class Peak:
 
     def _watch(self):
         while True:
-            last = self._done.wait(0.5)
+            last = self._done.wait(1)
             with suppress(OSError):  # A thread or a process has just ended.
                 self.megabytes = max(self.megabytes, megabytes(*self._roots))
             if last:

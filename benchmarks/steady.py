@@ -3,6 +3,7 @@
 python -m benchmarks.steady
 """
 
+import json
 import statistics
 import threading
 import time
@@ -11,61 +12,72 @@ from urllib.parse import urlsplit
 
 from benchmarks.harness import broker, cpu_seconds, fresh_lab, megabytes, write_default
 
-RATE, KEYS, WARM_UP, SECONDS = 20_000, 10_000, 30, 20
+RATE, KEYS = 20_000, 10_000
+TICKS = 50
+"""A second. Each has its share of the events, and a probe."""
+POLL_SECONDS = 0.004
 PADDING = b"x" * 90
 
 
-def feed(producer, topic, stop):
-    began, tick = time.monotonic(), 0
-    while not stop.wait(began + tick / 100 - time.monotonic()):
-        for number in range(tick * RATE // 100, (tick + 1) * RATE // 100):
-            producer.produce(topic, b'{"id":%d,"padding":"%b"}' % (number, PADDING), b"%d" % (number * 7919 % KEYS))
-        producer.poll(0)
-        tick += 1
+class Feeder(threading.Thread):
+    """A probe's key changes each second, so that all partitions and shards are measured."""
+
+    def __init__(self, kafka, topic, seconds):
+        super().__init__()
+        self.sent = []
+        self._producer = kafka.producer(**{"compression.type": "lz4", "linger.ms": 2})
+        self._topic, self._ticks = topic, seconds * TICKS
+
+    def run(self):
+        produce, began = self._producer.produce, time.monotonic()
+        for tick in range(self._ticks):
+            time.sleep(max(0, began + tick / TICKS - time.monotonic()))
+            self.sent.append(began + tick / TICKS)  # When it was due, so a feeder that is held up counts against us.
+            for number in range(tick * RATE // TICKS, (tick + 1) * RATE // TICKS):
+                produce(self._topic, b'{"id":%d,"padding":"%b"}' % (number, PADDING), b"%d" % (number * 7919 % KEYS))
+            produce(self._topic, b'{"tick":%d}' % tick, b"probe%d" % (tick // TICKS))
+            self._producer.poll(0)
+        self._producer.flush()
 
 
-def delays(producer, topic, projector):
-    """Each probe is produced among the rest, and its key is then queried every 2 ms until it shows."""
-    connection, ends, number = HTTPConnection(urlsplit(projector.url).netloc), time.monotonic() + SECONDS, 0
-    while time.monotonic() < ends:
-        number += 1
-        time.sleep(number * 7 % 25 / 1000)  # So that probes do not fall into step with the batches.
-        began = time.monotonic()
-        producer.produce(topic, b"{}", b"probe%d" % number)
-        while True:
-            connection.request("GET", f"/rows/probe{number}")
-            with connection.getresponse() as response:
-                if response.read() and response.status == 200:
-                    break
-            time.sleep(0.002)
-        yield time.monotonic() - began
+def delays(feeder, projector, ticks):
+    """From each probe's produce until a lookup has answered with it, or with a later one."""
+    connection, waiting = HTTPConnection(urlsplit(projector.url).netloc), ticks.start
+    while waiting < ticks.stop:
+        connection.request("GET", f"/rows/probe{waiting // TICKS}")
+        with connection.getresponse() as response:
+            shown, now = json.load(response).get("tick", -1), time.monotonic()
+        yield from (now - sent for sent in feeder.sent[waiting : shown + 1])
+        if shown < waiting or (shown + 1) % TICKS:
+            time.sleep(POLL_SECONDS)
+        waiting = max(waiting, shown + 1)
 
 
-def main():
-    with broker() as kafka, fresh_lab(kafka) as lab:
+def measure(kafka, warm_up=90, seconds=60, idle=30):
+    """The warm-up is for the broker: until its JIT has compiled the transaction coordinator, that takes a core."""
+    with fresh_lab(kafka) as lab:
         topic = lab.topic(partitions=8)
         projector = lab.start(write_default(lab, sources=[{"topic": topic}])).settle()
         pid = projector.process.pid
-        time.sleep(3)
-        cpu = cpu_seconds(pid)
-        time.sleep(SECONDS)
-        print(f"idle: {megabytes(pid):.0f} MB, {(cpu_seconds(pid) - cpu) / SECONDS:.1%} of a core")
-
-        producer, stop = kafka.producer(**{"compression.type": "lz4"}), threading.Event()
-        feeder = threading.Thread(target=feed, args=(producer, topic, stop))
+        feeder = Feeder(kafka, topic, warm_up + seconds)
         feeder.start()
-        try:
-            time.sleep(WARM_UP)
-            seen = list(delays(producer, topic, projector))
-        finally:
-            stop.set()
-            feeder.join()
-        cuts = statistics.quantiles(seen, n=100, method="inclusive")
+        time.sleep(warm_up)
+        cpu = cpu_seconds(pid)
+        seen = list(delays(feeder, projector, range(warm_up * TICKS, (warm_up + seconds) * TICKS)))
+        feeder.join()
+        cuts = [1000 * cut for cut in statistics.quantiles(seen, n=100, method="inclusive")]
         print(
-            f"produce to queryable at {RATE:,} a second, {len(seen)} probes: "
-            f"median {cuts[49] * 1000:.0f} ms, 99th percentile {cuts[98] * 1000:.0f} ms"
+            f"produce to queryable at {RATE:,} a second, {len(seen):,} probes: median {cuts[49]:.0f} ms, "
+            f"99th percentile {cuts[98]:.0f} ms, most {1000 * max(seen):.0f} ms, "
+            f"on {(cpu_seconds(pid) - cpu) / seconds:.0%} of a core"
         )
+        projector.settle()
+        time.sleep(5)
+        cpu = cpu_seconds(pid)
+        time.sleep(idle)
+        print(f"idle afterwards: {megabytes(pid):.0f} MB, {(cpu_seconds(pid) - cpu) / idle:.1%} of a core", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    with broker() as running:
+        measure(running)

@@ -1,5 +1,6 @@
 """Runs the application on a socket that is already listening."""
 
+import asyncio
 import gc
 import logging
 import signal
@@ -29,6 +30,11 @@ class _Server(uvicorn.Server):
         """Unlike uvicorn's, it leaves SIGINT to the supervisor and does not die of the signal afterwards."""
         signal.signal(signal.SIGTERM, self.handle_exit)
         yield
+
+    async def main_loop(self) -> None:
+        """Uvicorn's wakes ten times a second. With a count of 0, a tick renews the Date header."""
+        while not await self.on_tick(0):
+            await asyncio.sleep(0.5)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._stopping.begin()

@@ -49,12 +49,13 @@ _NEEDED_BY_CONSUMERS: Settings = {
 }
 _PREFERRED_BY_PRODUCERS: Settings = {
     "compression.type": "lz4",
-    "linger.ms": 2,
     "partitioner": "murmur2_random",
     "message.max.bytes": MAX_MESSAGE_BYTES,
     "queue.buffering.max.messages": 1_000_000,
     "queue.buffering.max.kbytes": 32 << 10,
 }
+_PREFERRED_IN_TRANSACTIONS: Settings = {"transaction.timeout.ms": 30_000, "linger.ms": 200}
+"""Lingering delays nothing, since a commit sends at once."""
 _NEEDED_BY_PRODUCERS: Settings = {"enable.idempotence": True, "acks": "all", "allow.auto.create.topics": False}
 _FOR_ADMIN: Settings = {
     "allow.auto.create.topics": False,
@@ -91,7 +92,7 @@ class Clients:
     @contextmanager
     def producer(self, transactional_id: str | None = None) -> Iterator[Producer]:
         """What is still unsent at the end is dropped."""
-        preferred = {"transaction.timeout.ms": 30_000} if transactional_id else {"message.timeout.ms": 30_000}
+        preferred = _PREFERRED_IN_TRANSACTIONS if transactional_id else {"message.timeout.ms": 30_000, "linger.ms": 0}
         needed = _NEEDED_BY_PRODUCERS | ({"transactional.id": transactional_id} if transactional_id else {})
         producer = Producer(self._settings(_PREFERRED_BY_PRODUCERS | preferred, self._spec.producer) | needed)
         try:

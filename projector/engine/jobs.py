@@ -41,6 +41,7 @@ class Reporter:
         self.jobs: set[Job] = set()
         self.changed = threading.Event()
         self.caught_up = False
+        self.attempts = 0
         self._path = path
         threading.Thread(target=self._run, name="reporter", daemon=True).start()
 
@@ -124,6 +125,7 @@ class Job:
             self.reporter.changed.set()
 
     def _try(self) -> float:
+        self.reporter.attempts += 1
         try:
             with self.reporter.explained():
                 self._attempt(self)

@@ -9,7 +9,7 @@ from projector.engine.errors import Again
 from projector.engine.jobs import Job
 from projector.engine.ledger import Revision, Start
 from projector.engine.logs import read_up_to
-from projector.engine.shuffle import Lane
+from projector.engine.packing import Lane
 from projector.engine.sources import data_lost
 from projector.engine.steward import Steward
 from projector.store.layout import Checkpoint, ShardHead, Token

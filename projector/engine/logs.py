@@ -1,6 +1,7 @@
 """Reading a partition up to a position, and writing in a transaction."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from projector.engine.clients import Clients
 
 TRANSACTION_TIMEOUT = 15.0
+_FEW_RECORDS = 500
 _FOR_REPLAY = {
     "enable.partition.eof": True,
     "fetch.wait.max.ms": 50,
@@ -18,7 +20,7 @@ _FOR_REPLAY = {
 }
 
 TURN = threading.Lock()
-"""Held for long stretches of pure computation, and for serving delivery reports.
+"""Held for long stretches of pure computation, and for serving more than a few delivery reports.
 
 The client takes the interpreter's lock anew for each delivered record. Beside a thread that computes, each of those
 would wait out a switch interval.
@@ -87,9 +89,11 @@ def send(producer: Producer, topic: str, value: bytes | None, key: bytes | None,
 
 def commit(producer: Producer, pulse: Callable[[], None]) -> None:
     """After any error, the transaction may or may not be committed: only a new producer can find out."""
-    while True:
+    while len(producer) > _FEW_RECORDS:
         with TURN:
-            if not producer.flush(0.002):
-                break
+            producer.flush(0.001)
+        pulse()
+        time.sleep(0.002)  # Others compute while the broker answers.
+    while producer.flush(0.1):
         pulse()
     producer.commit_transaction(TRANSACTION_TIMEOUT)

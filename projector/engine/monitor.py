@@ -22,6 +22,7 @@ from projector.store.layout import ShardHead
 
 _PATIENCE_SECONDS = 30
 """How long a replica of a projection that has caught up before may try to catch up again, before it is ready."""
+_EAGER_SECONDS = 5
 _LOCAL_REASONS = {"NewerLogic", "OwnedElsewhere", "InvalidSpec"}
 """These say that this process is the odd one out, and nothing about the projection that the others run."""
 
@@ -78,7 +79,7 @@ class Monitor:
         self._setup = sha256((projection.logic_hash + projection.spec.kafka.model_dump_json()).encode()).hexdigest()[:8]
         self._started = time.monotonic()
         self._kafka = _Poller(projection, self._look_at_kafka, lambda: 2)
-        self._redis = _Poller(projection, self._look_at_redis, lambda: 1 if self.ready else 0.1)
+        self._redis = _Poller(projection, self._look_at_redis, self._redis_pause)
 
     def start(self) -> None:
         self._kafka.thread.start()
@@ -108,6 +109,10 @@ class Monitor:
         """False only if a worker has stopped reporting, or this process looking. No outage causes that."""
         times = [report.at if report else self._started for report in map(_read, self._reports)]
         return time.monotonic() - min(self._kafka.done_at, self._redis.done_at, *times) < STUCK_SECONDS
+
+    def _redis_pause(self) -> float:
+        """Short at first, so that a small projection is ready at once."""
+        return 0.1 if not self.ready and time.monotonic() < self._started + _EAGER_SECONDS else 1
 
     def _lags(self) -> dict[Partition, int]:
         ends = self._ends or {}

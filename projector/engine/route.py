@@ -17,7 +17,7 @@ from projector.engine.jobs import Job
 from projector.engine.lanes import offsets_applied, open_lanes
 from projector.engine.ledger import Revision, Start
 from projector.engine.logs import offset_of, send
-from projector.engine.shuffle import Lane, Packer
+from projector.engine.packing import Lane, Packer
 from projector.engine.sources import Sources, check_identity, read_sources
 from projector.language.events import Halt
 from projector.problems import Halted
@@ -25,6 +25,7 @@ from projector.problems import Halted
 BACKLOG_LIMIT = 128
 """Route pauses while a shard is this many shuffle messages behind."""
 
+_BATCH_BYTES = 8 << 20
 _CHECK_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
@@ -71,16 +72,18 @@ class Router:
                 checked = time.monotonic()
 
     def _route_batch(self, sources: Sources) -> bool:
-        batch, now = sources.next(), now_millis()
-        for partition, (records, end) in batch.items():
+        moved = False
+        for partition, records, end in sources.batch(lambda: self._packer.size >= _BATCH_BYTES):
+            moved = True
+            self._job.pulse()
             try:
-                self._packer.add(self._lanes[partition], records, end, now)
+                self._packer.add(self._lanes[partition], records, end, now_millis())
             except Halt as halt:
                 self._job.report(Halted(halt.reason, str(halt)).problem, "{}:{}".format(*partition))
                 sources.leave(partition)
-        if batch:
+        if moved:
             self._send()
-        return bool(batch)
+        return moved
 
     def _send(self) -> None:
         for shard, parcel in self._packer.parcels():

@@ -1,7 +1,9 @@
 """Reduce: the owner of one shard folds its shuffle partition into the changelog, and then into Redis."""
 
+import threading
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NoReturn
 
 import msgspec
@@ -32,9 +34,12 @@ QUIET_HEADER = "quiet"
 """On a changelog record whose served row is as it was."""
 
 _BATCH_BYTES = 2 << 20
+_LARGE_BYTES = 256 << 10
+_LARGE_FOLDS = threading.Semaphore(2)
+"""Decoded, a batch takes ten times its bytes. Two at once are enough: one computes while the other waits for Redis."""
 _SWEEP_LIMIT = 5000
 _TRIM_SECONDS = 30
-_FOR_SHUFFLE = {"queued.max.messages.kbytes": 2048, "max.partition.fetch.bytes": 512 << 10}
+_FOR_SHUFFLE = {"queued.max.messages.kbytes": 2048, "max.partition.fetch.bytes": 512 << 10, "fetch.wait.max.ms": 3000}
 
 
 def reduce_shard(projection: Projection, revision: Revision, shard: int, damage: DamageLog, job: Job) -> NoReturn:
@@ -143,7 +148,7 @@ class Shard:
         return messages
 
     def _apply(self, messages: list[Message]) -> None:
-        with TURN:
+        with _LARGE_FOLDS if sum(map(len, messages)) > _LARGE_BYTES else nullcontext(), TURN:
             now = now_millis()
             parcels = [(offset_of(message), PARCEL.decode(message.value() or b"")) for message in messages]
             if any(parcel.logic > self._revision.logic for _, parcel in parcels):

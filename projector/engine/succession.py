@@ -22,7 +22,7 @@ from projector.engine.vacancy import RESTART_SECONDS, Vacancy
 from projector.problems import Halted, Trouble
 from projector.store.layout import Checkpoint
 
-_TIDY_SECONDS = 5
+_TIDY_SECONDS, _ALONE_SECONDS = 5, 15
 _REMEMBERED = 32
 
 
@@ -45,7 +45,7 @@ class Succession:
             elif view.is_serving:
                 retire(self._projection, surveyor.ledger, surveyor.control_id, partial(self._in_use, job))
             job.report(None)
-            job.wait(_TIDY_SECONDS)
+            job.wait(_TIDY_SECONDS if len(view.revisions) > 1 else _ALONE_SECONDS)
 
     def _in_use(self, job: Job) -> set[str]:
         return revisions_in_use(self._projection, self._bookmarks.read(job.pulse))
@@ -115,7 +115,7 @@ class Succession:
                     break
                 if job.problems.get("") and job.problems[""].reason != "HistoryIncomplete":
                     job.report(None)
-                job.wait(0.05 if now_millis() - began < 10_000 else 0.5)
+                job.wait(0.05 if now_millis() - began < 2000 else 0.5)
             if now_millis() - began < 5000:
                 break
         return checkpoints[0]

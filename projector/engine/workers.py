@@ -24,7 +24,9 @@ from projector.engine.steward import Steward
 from projector.engine.succession import Succession
 from projector.engine.survey import Surveyor, View
 
-_SURVEY_SECONDS = 2
+_SURVEY_SECONDS, _SETTLED_SURVEY_SECONDS = 2, 5
+_SETTLING_SECONDS = 30
+_COLLECT_SECONDS = 30
 _GROUP_REFUSALS = {"InvalidKafkaSettings", "KafkaNotAuthorized"}
 """These come a moment after asking to join, so a quiet poll does not show that they are over."""
 
@@ -95,17 +97,21 @@ def _serve(
     projection: Projection, surveyor: Surveyor, duty_for: Callable[[Projection, View], Duty], job: Job
 ) -> NoReturn:
     gc.collect(1)
+    attempts, collect_at, settled_at = 0, 0.0, time.monotonic() + _SETTLING_SECONDS
     duty = duty_for(projection, surveyor.survey())
     with join(projection.clients, duty.group, duty.topics, job.reporter, duty.staffing) as crew:
         while True:
-            due = time.monotonic() + _SURVEY_SECONDS
+            settled = time.monotonic() > settled_at and not job.problems
+            due = time.monotonic() + (_SETTLED_SURVEY_SECONDS if settled else _SURVEY_SECONDS)
             while time.monotonic() < due:
                 job.pulse()
                 crew.poll(0.19)
                 standing = job.problems.get("")
                 if crew.admitted or not duty.topics or not (standing and standing.reason in _GROUP_REFUSALS):
                     job.report(None)
-            gc.collect()
+            if job.reporter.attempts != attempts or time.monotonic() > collect_at:
+                attempts, collect_at = job.reporter.attempts, time.monotonic() + _COLLECT_SECONDS
+                gc.collect()
             with job.tolerating("survey"):
                 if duty_for(projection, surveyor.survey()).basis != duty.basis:
                     raise Again

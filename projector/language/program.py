@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from projector.language.events import Extracted, Record
 from projector.language.extraction.forward import Forwarder
 from projector.language.extraction.plan import Compiler, SourcePlan, Step
+from projector.language.extraction.sieve import Sieve
 from projector.language.extraction.topic import TopicExtractor
 from projector.language.fold import Fold
 from projector.language.formats import SchemaSource
@@ -60,6 +61,10 @@ class Program:
         record gives does not depend on the records beside it.
         """
         return self._extractors[topic].extract(partition, records, now)
+
+    def sieve(self, topic: str, room: int) -> Sieve | None:
+        """For some projections, a quicker way than `extract` to the events of consecutive records."""
+        return self._extractors[topic].sieve(room)
 
 
 def compile_program(spec: Spec, schemas: SchemaSource | None = None) -> Program:

@@ -31,6 +31,17 @@ Client = Any
 """Standalone and cluster clients have the same commands but no common type."""
 
 
+class _Packer:
+    """Writes a command in one formatting step. The client's own packers go argument by argument, which for a batch of
+    rows costs more than folding them."""
+
+    def pack(self, name: str, *arguments: str | bytes | float) -> list[bytes]:
+        words = [word if type(word) is bytes else str(word).encode() for word in (*name.split(), *arguments)]
+        parts: list[bytes | int] = [0] * (2 * len(words))
+        parts[::2], parts[1::2] = map(len, words), words
+        return [(b"*%d\r\n" % len(words) + b"$%d\r\n%b\r\n" * len(words)) % tuple(parts)]
+
+
 @dataclass(frozen=True)
 class RedisTarget:
     spec: Redis
@@ -45,7 +56,10 @@ class RedisTarget:
 
     def connect(self) -> Client:
         """A cluster client connects at once, so call this within `explained`."""
-        return self._client(redis, redis.retry.Retry, FollowingPool)
+        client = self._client(redis, redis.retry.Retry, FollowingPool)
+        if self.url.kind != "cluster":  # Its client cannot be given a packer.
+            client.connection_pool.connection_kwargs["command_packer"] = _Packer()
+        return client
 
     def connect_async(self) -> Client:
         return self._client(redis.asyncio, redis.asyncio.retry.Retry, AsyncFollowingPool)

@@ -73,7 +73,7 @@ class ShardWriter:
         self._run(Edit([CHECKPOINT_FIELD, encode(self.checkpoint), INDEXES_FIELD, encode(self._indexes)]), wipe=True)
 
     def prepare(self, records: Mapping[bytes, bytes | None], before: Mapping[bytes, bytes]) -> list[Edit]:
-        return list(edits(records, before, [*self._indexes.ready, *self._indexes.building]))
+        return edits(records, before, [*self._indexes.ready, *self._indexes.building])
 
     def write(self, prepared: Sequence[Edit], offset: int, checkpoint: Checkpoint, partial: bool = False) -> None:
         """The offset and the checkpoint move with the last script, so a batch that is cut off is replayed whole."""
@@ -101,11 +101,8 @@ class ShardWriter:
     def due(self, now: int, limit: int) -> list[bytes]:
         """The ids of records that may be swept. It also notices damage, so an idle owner calls it each second."""
         times = {EXPIRY: now, AGING: min(now, self.checkpoint.event_time)}
-        found = self._ranges(
-            [(b"[" + kind, b"(" + kind + encode_time(time + 1)) for kind, time in times.items()], limit
-        )
-        if self.count() != self.checkpoint.records:
-            raise Diverged
+        bounds = [(b"[" + kind, b"(" + kind + encode_time(time + 1)) for kind, time in times.items()]
+        found = self._ranges(bounds, limit, self.checkpoint.records)
         return [entry[9:] for entries in found for entry in entries]
 
     def count(self) -> int:
@@ -144,13 +141,19 @@ class ShardWriter:
         rows = (record and decode_stored(record).row for record in self.get(ids))
         return [entry for id_, row in zip(ids, rows, strict=True) if row for entry in index_entries(id_, row, paths)]
 
-    def _ranges(self, bounds: Sequence[tuple[bytes, bytes]], limit: int) -> list[list[bytes]]:
+    def _ranges(
+        self, bounds: Sequence[tuple[bytes, bytes]], limit: int, records: int | None = None
+    ) -> list[list[bytes]]:
+        """`records` is how many the shard must hold, if that is to be checked too."""
         pipeline = self._client.pipeline(transaction=False)
         for low, high in bounds:
             pipeline.zrangebylex(self._index, low, high, 0, limit)
         # Only this writer can put its token and the sentinel back, so seeing them afterwards vouches for the ranges.
-        *found, sentinel, token = pipeline.zscore(self._index, SENTINEL).hget(self._rows, TOKEN_FIELD).execute()
+        pipeline.hlen(self._rows).zscore(self._index, SENTINEL).hget(self._rows, TOKEN_FIELD)
+        *found, fields, sentinel, token = pipeline.execute()
         self._expect(token if sentinel is not None else None)
+        if records is not None and fields - len(META_FIELDS) != records:
+            raise Diverged
         return list(found)
 
     def _expect(self, token: bytes | None) -> None:

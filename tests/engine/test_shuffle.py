@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import pytest
 
 from projector.engine.admission import admit, advance
-from projector.engine.shuffle import MESSAGE_BYTES, PARCEL, Lane, Packer
+from projector.engine.packing import MESSAGE_BYTES, Lane, Packer
+from projector.engine.shuffle import PARCEL
 from projector.language.program import compile_program
 from projector.language.state import Folded, shard_of
 from projector.spec.resource import Spec

@@ -56,7 +56,7 @@ class Relay:
                 committed = dict(self._marks)
                 self._press.tally(committed)
                 self._job.pulse()
-                for (_, partition), (records, end) in sources.next().items():
+                for (_, partition), records, end in sources.whole_batch():
                     for start in range(0, max(1, len(records)), _A_SLICE):
                         following = records[start + _A_SLICE].offset() if start + _A_SLICE < len(records) else end
                         self._relay(partition, records[start : start + _A_SLICE], following)

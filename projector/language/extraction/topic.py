@@ -9,10 +9,14 @@ from projector.language.events import MAX_RECORD_BYTES, Event, Extracted, Record
 from projector.language.extraction.inputs import pack, record_too_large
 from projector.language.extraction.loop import Harvest
 from projector.language.extraction.plan import SourcePlan
+from projector.language.extraction.sieve import Sieve, suits
 from projector.language.extraction.storing import StoringWriter
 from projector.spec.resource import Spec
 
 _OFFSET, _TIME, _TIMESTAMP = 0, 2, 5
+_key = itemgetter(1)
+_WORTH_A_PASS = 0.8
+"""With more keys than this for each event, leaving some out costs more than it saves."""
 
 
 class TopicExtractor:
@@ -22,7 +26,11 @@ class TopicExtractor:
         self._only_latest = sum(other.store for other in spec.sources) == 1 and not (
             source.fields or source.as_ or source.dedupe or spec.window or spec.ttl or spec.computed
         )
+        self._plain = plans[0] if self._only_latest and suits(plans[0]) else None
         self._rank = _TIMESTAMP if plans[0].order_by == "Offset" and source.time else _TIME
+
+    def sieve(self, room: int) -> Sieve | None:
+        return Sieve(self._plain.index, room) if self._plain else None
 
     def extract(self, partition: int, records: Sequence[Record], now: int) -> Extracted:
         harvest = Harvest()
@@ -56,6 +64,8 @@ def _without_replaced(events: list[Event], rank: int) -> list[Event]:
     The later one must be no older, since under either order an older one may lose where the first would have won.
     Nothing is left out across a delete or a partial value, whose effect depends on what came before.
     """
+    if len(set(map(_key, events))) > _WORTH_A_PASS * len(events):
+        return events
     kept: list[Event] = []
     newest: dict[bytes, Any] = {}
     for event in reversed(events):
