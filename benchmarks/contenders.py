@@ -41,20 +41,21 @@ def catch_up(*replicas):
     return datetime.fromisoformat(began).timestamp(), ended
 
 
-def ours(kafka, topic, workload, events, **spec):
+def ours(kafka, topic, workload, events, replicas=1, **spec):
     with fresh_lab(kafka) as lab:
-        projector = lab.start(write_default(lab, **workload.spec(topic), **spec))
-        processes = projector.process.pid, lab.server.daemon.pid
+        file = write_default(lab, **workload.spec(topic), **spec)
+        running = [lab.start(file) for _ in range(replicas)]
+        processes = *(replica.process.pid for replica in running), lab.server.daemon.pid
         with Peak(*processes) as peak:
-            began, ended = catch_up(projector)
+            began, ended = catch_up(*running)
             cpu = cpu_seconds(*processes)
-        return Result(ended - began, cpu, peak.megabytes, rows_of_items(projector.items()))
+        return Result(ended - began, cpu, peak.megabytes, rows_of_items(running[0].items()))
 
 
 def _peer(command, kafka, topic, workload, events):
     """A peer prints the seconds that it took, and dumps its rows once its input is closed."""
     with fresh_lab(kafka) as lab:
-        kept = sum(quantity > 0 for *_, quantity in events) if workload.kind == "sum" else events.count
+        kept = events.with_quantity if workload.kind == "sum" else events.count
         dump = lab.directory / "rows.tsv"
         arguments = [kafka.address, topic, lab.namespace, workload.kind, str(kept), lab.directory / "state", dump]
         with subprocess.Popen([*command, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
@@ -77,9 +78,9 @@ def _compiled():
     return jars, classes
 
 
-def kafka_streams(kafka, topic, workload, events, commit_millis=1000):
+def kafka_streams(kafka, topic, workload, events, commit_millis=1000, heap="1g"):
     jars, classes = _compiled()
-    jvm = [java.executable(), "-Xmx1g", "-XX:+UseParallelGC", f"-Dcommit={commit_millis}"]
+    jvm = [java.executable(), f"-Xmx{heap}", "-XX:+UseParallelGC", f"-Dcommit={commit_millis}"]
     return _peer([*jvm, "-cp", f"{jars}/*:{classes.name}", "Streams"], kafka, topic, workload, events)
 
 

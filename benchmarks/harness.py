@@ -14,7 +14,9 @@ from tests.support.projector import Lab
 
 @contextmanager
 def broker():
-    with tempfile.TemporaryDirectory() as scratch, Broker(Path(scratch)) as running:
+    """A new group waits as long as on any real broker, so that replicas which start together share from the start."""
+    settings = {"group.initial.rebalance.delay.ms": "3000"}
+    with tempfile.TemporaryDirectory() as scratch, Broker(Path(scratch), settings=settings) as running:
         yield Kafka(running.address)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from random import Random
 
 EPOCH = 1_700_000_000_000
@@ -29,6 +30,10 @@ class Events:
             sensor = number if number < self.keys else int(chance() * self.keys)
             zone, quantity = int(chance() * 10_000), int(chance() * 10)
             yield number, sensor, zone, EPOCH + number // 20, quantity
+
+    @cached_property
+    def with_quantity(self):
+        return sum(quantity > 0 for *_, quantity in self)
 
     def load(self, kafka, topic):
         kafka.create(topic, self.partitions, {"retention.ms": "-1"})

@@ -35,7 +35,7 @@ class Lane:
     stride: int = 4096
     """How many records to extract at once, so that a shard's share fits in a message."""
     unsieved: int = 0
-    """How many more records go past the sieve, since it has just let most of them through."""
+    """How many more records go past the sieve, since it has just refused them or let most through."""
 
 
 @dataclass
@@ -103,12 +103,14 @@ class Packer:
         if held is None:
             lane.unsieved = max(0, lane.unsieved - len(records))
             worthwhile = len(records) >= _FEWEST_TO_SIEVE and not lane.unsieved
-            if not (sieve := worthwhile and self._program.sieve(lane.topic, self._sieve_bytes)):
+            if not (sieve := worthwhile and self._program.sieve(lane.topic, lane.partition, self._sieve_bytes)):
                 return False
             held = _Held(sieve)
         if records:
             before = held.sieve.size
             if not held.sieve.add(records, now):
+                if not held.read:
+                    lane.unsieved = _LEAKY_PAUSE * len(records)
                 return False
             self.size += held.sieve.size - before
             held.timestamp = records[-1].timestamp()[1]

@@ -25,7 +25,7 @@ from projector.problems import Halted
 BACKLOG_LIMIT = 128
 """Route pauses while a shard is this many shuffle messages behind."""
 
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 16 << 20
 _CHECK_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
@@ -58,9 +58,8 @@ class Router:
     def run(self, sources: Sources, lanes: Sequence[tuple[Lane, int]]) -> NoReturn:
         for lane, offset in lanes:
             self._lanes[lane.topic, lane.partition] = lane
-            self._packer.add(
-                lane, [], offset, now_millis()
-            )  # Tells the shards of a new partition, or an accepted loss.
+            # Tells the shards of a new partition, or an accepted loss.
+            self._packer.add(lane, [], offset, now_millis())
         self._send()
         began = checked = time.monotonic()
         while True:

@@ -62,9 +62,9 @@ class Program:
         """
         return self._extractors[topic].extract(partition, records, now)
 
-    def sieve(self, topic: str, room: int) -> Sieve | None:
+    def sieve(self, topic: str, partition: int, room: int) -> Sieve | None:
         """For some projections, a quicker way than `extract` to the events of consecutive records."""
-        return self._extractors[topic].sieve(room)
+        return self._extractors[topic].sieve(partition, room)
 
 
 def compile_program(spec: Spec, schemas: SchemaSource | None = None) -> Program:

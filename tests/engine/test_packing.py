@@ -14,6 +14,13 @@ from projector.language.memory import MemoryState
 from projector.store.layout import CHECKPOINT, Checkpoint
 from tests.language.extracting import NOW, numbered, program, record
 
+SOURCES = [
+    {},
+    {"time": "value.at"},
+    {"key": "value.tags[0]", "deleteWhen": "value.n % 17 == 0"},
+    {"where": "value.n % 5 != 0", "mode": "Table"},
+    {"flatten": "value.tags", "key": "item"},
+]
 ODD = {
     "tombstone": record(None),
     "empty": record(b""),
@@ -90,16 +97,19 @@ class Packed(Outcome):
         return {(at.offset, at.read) for one in self.checkpoints for at in [one.position("t", partition)]}
 
 
+@pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("order", ["Offset", "Time"])
-@pytest.mark.parametrize("seed", range(6))
-def test_tombstones_disorder_and_gaps_change_no_row(seed, order):
-    chance, compiled = random.Random(seed), program({"orderBy": order}, shards=3)
+@pytest.mark.parametrize("seed", range(3))
+def test_tombstones_disorder_and_gaps_change_no_row(seed, order, source):
+    chance, compiled = random.Random(seed), program({"orderBy": order, **source}, shards=3)
     packed, singly, ends, read = Packed(compiled), OneByOne(compiled), [0, 0], Counter()
     for turn in range(20):
         partition, deletes, jitter = chance.randrange(2), chance.choice([0, 0, 0.1]), chance.choice([1, 1, 400])
         records = []
         for number in range(300):
-            value = None if chance.random() < deletes else {"turn": turn, "number": number}
+            tags = [f"k{chance.randrange(30)}" for _ in range(2)]
+            value = {"at": turn + chance.randrange(3), "n": number, "tags": tags}
+            value = None if chance.random() < deletes else value
             records.append(record(value, b"k%d" % chance.randrange(30), 50 * turn + number + chance.randrange(jitter)))
             records[-1].at = ends[partition] + (chance.random() < 0.05)
             ends[partition] = records[-1].at + 1
@@ -111,11 +121,12 @@ def test_tombstones_disorder_and_gaps_change_no_row(seed, order):
     assert packed.events < 0.6 * singly.events
 
 
+@pytest.mark.parametrize("source", [{}, {"key": "key"}])
 @pytest.mark.parametrize("replaced", [False, True])
 @pytest.mark.parametrize("odd", ODD)
-def test_an_odd_record_among_plain_ones_fares_as_it_would_alone(odd, replaced):
+def test_an_odd_record_among_plain_ones_fares_as_it_would_alone(odd, replaced, source):
     plain = [record({"n": number}, b"k" if replaced or number < 150 else b"other") for number in range(300)]
-    records, compiled = numbered([*plain[:150], ODD[odd], *plain[150:]]), program({})
+    records, compiled = numbered([*plain[:150], ODD[odd], *plain[150:]]), program(source)
     packed, singly = Packed(compiled), OneByOne(compiled)
     packed.take(0, records)
     singly.take(0, records)
@@ -131,10 +142,11 @@ def test_a_halt_keeps_all_that_came_before_the_bad_record():
     assert [row[-1] for row in packed.state.rows(False, NOW)] == [b'{"n":249}']
 
 
+@pytest.mark.parametrize("source", [{}, {"key": "key"}])
 @pytest.mark.parametrize("shards", [1, 64])
-def test_what_is_held_back_fits_in_a_message_even_if_one_shard_gets_it_all(shards):
+def test_what_is_held_back_fits_in_a_message_even_if_one_shard_gets_it_all(shards, source):
     """Each record is older than the one before, so none may be left out."""
     records = numbered([record({"text": "x" * 5000}, time=NOW - number) for number in range(3000)])
-    packed = Packed(program({}, shards=shards))
+    packed = Packed(program(source, shards=shards))
     packed.take(0, records)
     assert (packed.events, packed.reached(0)) == (3000, {(3000, 3000)})

@@ -1,14 +1,13 @@
-"""For "the latest value of each record key": holds a partition's records back, and lets later ones replace them.
+"""For "the latest value of each key": holds a partition's records back, and lets later ones replace them.
 
-It checks records a column at a time, so that the loops run in C, and makes events only of those that are left. Like
-the fast loop it decides nothing about bad records: it takes none unless it can vouch for all.
+Like the fast loop, a sieve decides nothing about bad records: it takes none unless it can vouch for all.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter, countOf, itemgetter, le
-from typing import Any
+from typing import Any, Protocol
 
-from projector.language.events import DELETE, MAX_KEY_BYTES, MAX_ROW_BYTES, Event, Record
+from projector.language.events import DELETE, MAX_KEY_BYTES, MAX_ROW_BYTES, Event, Extracted, Halt, Record
 from projector.language.expressions.objects import ABSENT
 from projector.language.extraction.inputs import MAX_TIME_AHEAD, on_one_line
 from projector.language.extraction.plan import SourcePlan
@@ -18,7 +17,61 @@ from projector.language.values import MAX_DEPTH, BadValue, check_depth
 _EVENT_BYTES = 40
 """The most that an event takes in MessagePack besides its key and its value."""
 _BRACE, _LINE_FEED, _CARRIAGE_RETURN = b"{\n\r"
+_offset, _key = itemgetter(0), itemgetter(1)
 _decode, _payload = partial_decoder(["payload"]), attrgetter("f0")
+
+
+class Sieve(Protocol):
+    @property
+    def size(self) -> int:
+        """The most bytes that its events take. That stays within the room that it was given."""
+        ...
+
+    def add(self, records: Sequence[Record], now: int) -> bool:
+        """False, and nothing is taken, if there is no room or a record needs a closer look."""
+        ...
+
+    def events(self) -> list[Event]: ...
+
+
+class EventSieve:
+    """Sifts the events that extraction gives."""
+
+    def __init__(self, extract: Callable[[Sequence[Record], int], Extracted], rank: int, room: int) -> None:
+        """`rank` is where an event has the time that orders it."""
+        self._extract, self._rank, self._room = extract, rank, room
+        self._last: dict[bytes, Any] = {}
+        self._spared: list[Event] = []
+        """Those that are not their key's last, but that the next one might not replace."""
+        self._widest = 0
+
+    @property
+    def size(self) -> int:
+        return (len(self._last) + len(self._spared)) * self._widest
+
+    def add(self, records: Sequence[Record], now: int) -> bool:
+        try:
+            found = self._extract(records, now)
+        except Halt:
+            return False
+        events: list[Any] = found.events
+        values = [value for event in events if (value := event[4]) is not DELETE]
+        if found.bad or found.ignored or found.warnings or countOf(map(type, values), bytes) < len(values):
+            return False
+        width = max(map(len, map(_key, events)), default=0) + max(map(len, values), default=0) + _EVENT_BYTES
+        widest, last, rank = max(self._widest, width), self._last, self._rank
+        if (len(last) + len(self._spared) + len(events)) * widest > self._room:
+            return False
+        self._widest = widest
+        for event in events:
+            held = last.get(event[1])
+            if held is not None and (held[rank] > event[rank] or held[4] is DELETE or event[4] is DELETE):
+                self._spared.append(held)
+            last[event[1]] = event
+        return True
+
+    def events(self) -> list[Event]:
+        return sorted((*self._spared, *self._last.values()), key=_offset)
 
 
 def suits(plan: SourcePlan) -> bool:
@@ -27,23 +80,22 @@ def suits(plan: SourcePlan) -> bool:
     return not any(steps)
 
 
-class Sieve:
+class RecordSieve:
+    """Where it `suits`: checks records a column at a time, so that the loops run in C, and makes events only of those
+    that are left."""
+
     def __init__(self, source: int, room: int) -> None:
-        """Its events will take no more than `room` bytes."""
         self._source, self._room = source, room
         self._last: dict[Any, Record] = {}
         self._spared: list[Record] = []
-        """Those that are not their key's last, but that the next one might not replace."""
         self._widest = self._newest = 0
         self._has_tombstones = False
 
     @property
     def size(self) -> int:
-        """The most bytes that its events take."""
         return (len(self._last) + len(self._spared)) * self._widest
 
     def add(self, records: Sequence[Record], now: int) -> bool:
-        """False, and nothing is taken, if there is no room or a record needs a closer look."""
         keys: list[Any] = [record.key() for record in records]
         values = [record.value() for record in records]
         times = [record.timestamp()[1] for record in records]
@@ -77,7 +129,7 @@ class Sieve:
             elif value[0] != _BRACE or _LINE_FEED in value or _CARRIAGE_RETURN in value:
                 value = on_one_line(value)
             events.append((record.offset(), record.key() or b"", record.timestamp()[1], source, value, None, None))
-        return sorted(events, key=itemgetter(0))
+        return sorted(events, key=_offset)
 
 
 def _width(keys: list[bytes], values: list[bytes]) -> int | None:

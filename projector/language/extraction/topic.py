@@ -1,6 +1,7 @@
 """The events of all the storing sources on one topic."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
@@ -9,7 +10,7 @@ from projector.language.events import MAX_RECORD_BYTES, Event, Extracted, Record
 from projector.language.extraction.inputs import pack, record_too_large
 from projector.language.extraction.loop import Harvest
 from projector.language.extraction.plan import SourcePlan
-from projector.language.extraction.sieve import Sieve, suits
+from projector.language.extraction.sieve import EventSieve, RecordSieve, Sieve, suits
 from projector.language.extraction.storing import StoringWriter
 from projector.spec.resource import Spec
 
@@ -29,17 +30,24 @@ class TopicExtractor:
         self._plain = plans[0] if self._only_latest and suits(plans[0]) else None
         self._rank = _TIMESTAMP if plans[0].order_by == "Offset" and source.time else _TIME
 
-    def sieve(self, room: int) -> Sieve | None:
-        return Sieve(self._plain.index, room) if self._plain else None
+    def sieve(self, partition: int, room: int) -> Sieve | None:
+        if self._plain:
+            return RecordSieve(self._plain.index, room)
+        return EventSieve(partial(self._extract_all, partition), self._rank, room) if self._only_latest else None
 
     def extract(self, partition: int, records: Sequence[Record], now: int) -> Extracted:
+        found = self._extract_all(partition, records, now)
+        if self._only_latest:
+            found.events = _without_replaced(found.events, self._rank)
+        return found
+
+    def _extract_all(self, partition: int, records: Sequence[Record], now: int) -> Extracted:
         harvest = Harvest()
         for loop in self._loops:
             loop(records, partition, now, harvest)
         if len(self._loops) > 1:
             _merge(harvest)
-        events = _without_replaced(harvest.events, self._rank) if self._only_latest else harvest.events
-        return Extracted(events, harvest.bad, harvest.ignored, harvest.warnings)
+        return Extracted(harvest.events, harvest.bad, harvest.ignored, harvest.warnings)
 
 
 def _merge(harvest: Harvest) -> None:
