@@ -1,0 +1,105 @@
+"""Records what this code stores, and how it then goes on. Run it once for each new format, and never over an old file.
+
+python -m tests.releases.record tests/releases/format-2.json
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from projector.sandbox.kafka import Broker
+from projector.sandbox.redis import Server
+from tests.releases import snapshot
+from tests.support.kafka import Kafka
+from tests.support.projector import Lab
+from tests.support.waiting import until_equal
+
+NAMESPACE, EPOCH = "released", 1_700_000_000_000
+SALES, PEOPLE, COPIES, UPDATES = (f"{NAMESPACE}-{name}" for name in ("sales", "people", "copies", "updates"))
+BY_PERSON = {"topic": SALES, "key": "value.person", "time": "value.at"}
+FIELDS = {
+    "count": {"count": {}},
+    **{kind: {kind: "value.amount"} for kind in ("sum", "avg", "min", "max", "first", "latest")},
+    "recent": {"recent": "value.id", "limit": 3},
+    "distinct": {"distinct": "value.shop", "limit": 10},
+    "shops": {"countDistinct": "value.shop"},
+}
+SPECS = {
+    "people": {"sources": [{"topic": PEOPLE}], "ttl": "30000d"},
+    "plain": {"sources": [{"topic": PEOPLE}]},
+    "minutes": {"sources": [BY_PERSON | {"fields": {"sum": FIELDS["sum"]}}], "window": {"size": "2m", "step": "1m"}},
+    "accounts": {
+        "sources": [
+            BY_PERSON
+            | {"fields": FIELDS, "dedupe": {"by": "value.id", "within": "7d"}, "forward": [{"topic": COPIES}]},
+            {"topic": PEOPLE, "as": "person"},
+        ],
+        "indexes": [{"path": "value.sum"}],
+        "outputs": [{"topic": UPDATES}],
+    },
+}
+
+
+def events(sales, people):
+    """[topic, partition, timestamp, key, value]"""
+    for number in sales:
+        sale = {"id": number, "person": f"p{number % 4}", "shop": number % 7, "at": EPOCH + 9000 * number}
+        yield [SALES, number % 2, EPOCH + number, None, sale | {"amount": number * 7 % 11 + 0.25}]
+    for number, (key, name) in enumerate(people):
+        yield [PEOPLE, 0, EPOCH + 9000 * sales[-1] + number, key, name and {"name": name}]
+
+
+def send(lab, records):
+    for topic, partition, timestamp, key, value in records:
+        lab.kafka.send(topic, key, value, partition=partition, timestamp=timestamp)
+
+
+def start(lab, specs):
+    return lab.start(*(lab.write(name, **spec) for name, spec in specs.items())).settle(180)
+
+
+def observe(lab, projector):
+    """What users can see, as JSON would give it back."""
+    seen = {name: projector.items(name) for name in projector.names}
+    seen["ordered"] = projector.items("accounts", order="value.sum.desc", **{"value.sum": "gt.0"})
+    seen["copies"] = sorted(json.loads(one.value())["id"] for one in lab.kafka.read(COPIES))
+    seen["updates"] = {one.key().decode(): one.value() and one.value().decode() for one in lab.kafka.read(UPDATES)}
+    return json.loads(json.dumps(seen, default=str))
+
+
+def settled(lab, projector):
+    def unpublished():
+        projector.settle()
+        rows = {key: projector.get(key, "accounts").text for key in projector.rows("accounts")}
+        return {key for key, row in rows.items() if observe(lab, projector)["updates"].get(key) != row}
+
+    until_equal(unpublished, set())
+    return observe(lab, projector)
+
+
+def record(lab):
+    for topic in (SALES, PEOPLE, COPIES, UPDATES):
+        lab.kafka.create(topic, 2, {"retention.ms": "-1"})
+    send(lab, events(range(12), [("p0", "one"), ("p1", "two"), ("gone", "three"), ("gone", None)]))
+    projector = start(lab, SPECS)
+    before = settled(lab, projector)
+    projector.stop()
+    stored = snapshot.take(lab, sources=(SALES, PEOPLE))
+    later = list(events(range(9, 20), [("p0", None), ("p2", "four")]))
+    send(lab, later)
+    after = settled(lab, start(lab, SPECS))
+    return {"specs": SPECS, "stored": stored, "before": before, "later": later, "after": after}
+
+
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Broker(Path(scratch, "kafka")) as broker,
+        Server(Path(scratch, "redis")) as server,
+        Lab(Kafka(broker.address), server, Path(scratch)) as recording,
+    ):
+        recording.namespace = NAMESPACE
+        found = record(recording)
+    with Path(sys.argv[1]).open("x") as file:
+        file.write(json.dumps(found, indent=0) + "\n")
