@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import NoReturn
 
 import msgspec
@@ -148,7 +148,7 @@ class Shard:
         return messages
 
     def _apply(self, messages: list[Message]) -> None:
-        with _LARGE_FOLDS if sum(map(len, messages)) > _LARGE_BYTES else nullcontext(), TURN:
+        with self._room_to_fold() if sum(map(len, messages)) > _LARGE_BYTES else nullcontext(), TURN:
             now = now_millis()
             parcels = [(offset_of(message), PARCEL.decode(message.value() or b"")) for message in messages]
             if any(parcel.logic > self._revision.logic for _, parcel in parcels):
@@ -156,6 +156,15 @@ class Shard:
             staged = self._stage(*self._fold_parcels(parcels, now), now)
             del parcels
         self._commit(*staged)
+
+    @contextmanager
+    def _room_to_fold(self) -> Iterator[None]:
+        while not _LARGE_FOLDS.acquire(timeout=0.5):
+            self._job.pulse()
+        try:
+            yield
+        finally:
+            _LARGE_FOLDS.release()
 
     def _fold_parcels(self, parcels: list[tuple[int, Parcel]], now: int) -> tuple[Admitted, Folded]:
         until: Origin | None = None

@@ -26,7 +26,7 @@ from projector.engine.survey import Surveyor, View
 
 _SURVEY_SECONDS, _SETTLED_SURVEY_SECONDS = 2, 5
 _SETTLING_SECONDS = 30
-_COLLECT_SECONDS = 30
+_YOUNG_SECONDS, _FAILED_SECONDS, _OLD_SECONDS = 1, 2, 30
 _GROUP_REFUSALS = {"InvalidKafkaSettings", "KafkaNotAuthorized"}
 """These come a moment after asking to join, so a quiet poll does not show that they are over."""
 
@@ -93,11 +93,29 @@ def work(projection: Projection, role: str, report: Path) -> None:
     main.run()
 
 
+class _Collector:
+    """Collects cycles by the clock: young ones often, since one exception can hold a whole batch, and all of them soon
+    after a failed attempt."""
+
+    def __init__(self) -> None:
+        self._young = self._old = time.monotonic()
+        self._attempts = 0
+
+    def tend(self, attempts: int) -> None:
+        now = time.monotonic()
+        if now > self._old + (_OLD_SECONDS if attempts == self._attempts else _FAILED_SECONDS):
+            self._young, self._old, self._attempts = now, now, attempts
+            gc.collect()
+        elif now > self._young + _YOUNG_SECONDS:
+            self._young = now
+            gc.collect(0)
+
+
 def _serve(
     projection: Projection, surveyor: Surveyor, duty_for: Callable[[Projection, View], Duty], job: Job
 ) -> NoReturn:
     gc.collect(1)
-    attempts, collect_at, settled_at = 0, 0.0, time.monotonic() + _SETTLING_SECONDS
+    collector, settled_at = _Collector(), time.monotonic() + _SETTLING_SECONDS
     duty = duty_for(projection, surveyor.survey())
     with join(projection.clients, duty.group, duty.topics, job.reporter, duty.staffing) as crew:
         while True:
@@ -105,13 +123,11 @@ def _serve(
             due = time.monotonic() + (_SETTLED_SURVEY_SECONDS if settled else _SURVEY_SECONDS)
             while time.monotonic() < due:
                 job.pulse()
+                collector.tend(job.reporter.attempts)
                 crew.poll(0.19)
                 standing = job.problems.get("")
                 if crew.admitted or not duty.topics or not (standing and standing.reason in _GROUP_REFUSALS):
                     job.report(None)
-            if job.reporter.attempts != attempts or time.monotonic() > collect_at:
-                attempts, collect_at = job.reporter.attempts, time.monotonic() + _COLLECT_SECONDS
-                gc.collect()
             with job.tolerating("survey"):
                 if duty_for(projection, surveyor.survey()).basis != duty.basis:
                     raise Again

@@ -52,7 +52,7 @@ def loads(data: bytes) -> Any:
         raise BadValue("NumberOutOfRange", "a number has too many digits or too large an exponent") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         # msgspec names the fault and its position, never the content.
-        reason = error if isinstance(error, msgspec.DecodeError) else "invalid UTF-8"
+        reason = str(error) if isinstance(error, msgspec.DecodeError) else "invalid UTF-8"
         raise BadValue("InvalidJSON", f"not valid JSON: {reason if data else 'it has no bytes'}") from None
     except RecursionError:
         raise too_deep() from None

@@ -37,6 +37,7 @@ ODD = {
     "deep": record(b'{"a":' * 200 + b"1" + b"}" * 200),
     "large": record({"a": "x" * MAX_ROW_BYTES}),
     "envelope": record({"schema": {"type": "struct"}, "payload": {"a": 1}}),
+    "huge schema": record(b'{"schema":1e9999999999999999999999}'),
     "from the future": record({}, time=2 * NOW),
     "no timestamp": record({}, time=-1),
     "no key": record({}, None),

@@ -1,5 +1,6 @@
 """Seeded records, good and broken, through the fast and the general loop and through the fold."""
 
+import gc
 import random
 
 import msgspec
@@ -81,6 +82,19 @@ def test_batch_boundaries_change_nothing(source):
     singly = [compiled.extract("t", 0, [each], NOW) for each in records]
     assert whole.events == [event for part in singly for event in part.events]
     assert whole.bad == [bad for part in singly for bad in part.bad]
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_bad_records_leave_no_cycles(source):
+    """Workers collect them rarely, and one through a stack frame would hold its whole batch."""
+    compiled, records = program(source), random_records(random.Random(9), 500)
+    gc.collect()
+    gc.disable()
+    try:
+        assert compiled.extract("t", 0, records, NOW).bad
+        assert gc.collect() == 0
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("time", [{}, {"time": "value.at"}])

@@ -18,7 +18,7 @@ _EVENT_BYTES = 40
 """The most that an event takes in MessagePack besides its key and its value."""
 _BRACE, _LINE_FEED, _CARRIAGE_RETURN = b"{\n\r"
 _offset, _key = itemgetter(0), itemgetter(1)
-_decode, _payload = partial_decoder(["payload"]), attrgetter("f0")
+_decode, _payload = partial_decoder(["payload", "schema"]), attrgetter("f0")
 
 
 class Sieve(Protocol):
@@ -104,7 +104,8 @@ class RecordSieve:
         newest = times[-1] if in_order else max(self._newest, *times)
         if not all(keys) or newest > now + MAX_TIME_AHEAD or (width := _width(keys, present)) is None:
             return False
-        widest = max(self._widest, width)
+        headers = sum(len(name) + len(value or b"") for name, value in records[-1].headers() or ())
+        widest = max(self._widest, width + headers)  # The records are held whole, so a sample of their headers counts.
         if (len(self._last) + len(self._spared) + len(records)) * widest > self._room:
             return False
         self._widest, self._newest = widest, newest

@@ -33,8 +33,8 @@ _LOSSINESS = {"double": 1, "float": 2, "bytes": 1, "fixed": 1}
 class _Misfit(Exception):
     """Its path holds only names from the schema, never a map's key."""
 
-    def __init__(self, problem: str) -> None:
-        self.problem, self.path = problem, ""
+    def __init__(self, problem: str, path: str = "") -> None:
+        self.problem, self.path = problem, path
 
 
 def _signed_bytes(number: int, size: int | None = None) -> bytes:
@@ -144,15 +144,15 @@ class _Fitting:
             return _LOSSINESS.get(node["type"], 0)
 
         nodes = [self._schema.resolve(branch) for branch in branches]
-        misfits = []
+        misfits: list[tuple[str, str]] = []  # An exception kept here would make a cycle with every caller's batch.
         for node in nodes if is_default else sorted(nodes, key=loss):
             try:
                 named = node["type"] in (*RECORDS, "enum", "fixed")
                 return rebuilt_name(node) if named else node["type"], self.fit(node, value, is_default)
             except _Misfit as error:
                 if node["type"] != "null":
-                    misfits.append(error)
-        raise misfits[0] if len(misfits) == 1 else _Misfit(f"is {kind_of(value)} that fits no branch of its union")
+                    misfits.append((error.problem, error.path))
+        raise _Misfit(*misfits[0] if len(misfits) == 1 else [f"is {kind_of(value)} that fits no branch of its union"])
 
 
 class AvroWriter:
