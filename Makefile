@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most tests wait on servers, so three workers keep two cores busy.
 WORKERS ?= 3
 
-.PHONY: demo install test test-cluster soak safeguards lint generate
+.PHONY: demo install test test-cluster soak safeguards bench lint generate
 
 demo: install ## Start Kafka and Redis, feed two topics, and query their projections
 	@$(BIN)/projector demo
@@ -28,6 +28,14 @@ soak: install ## Strike a running workload with FAULTS faults and check every gu
 
 safeguards: install ## Take out each safeguard in turn, and show that a test goes red
 	$(BIN)/pytest --quiet --capture=no tests/faults/without_safeguards.py
+
+COMPARE ?=
+bench: install ## Run beside Kafka Streams and Quix Streams, then measure latency, restores and lookups
+	@command -v wrk >/dev/null || { echo "The lookups need wrk on PATH." >&2; exit 1; }
+	$(BIN)/python -m benchmarks.compare $(COMPARE)
+	$(BIN)/python -m benchmarks.steady
+	$(BIN)/python -m benchmarks.restore
+	$(BIN)/python -m benchmarks.lookups
 
 lint: install
 	$(BIN)/ruff check .

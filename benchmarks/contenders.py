@@ -78,8 +78,9 @@ def _compiled():
     return jars, classes
 
 
-def kafka_streams(kafka, topic, workload, events, commit_millis=1000, heap="1g"):
+def kafka_streams(kafka, topic, workload, events, commit_millis=1000):
     jars, classes = _compiled()
+    heap = "2g" if events.keys > 100_000 else "1g"  # With less, a full cache keeps the collector busy.
     jvm = [java.executable(), f"-Xmx{heap}", "-XX:+UseParallelGC", f"-Dcommit={commit_millis}"]
     return _peer([*jvm, "-cp", f"{jars}/*:{classes.name}", "Streams"], kafka, topic, workload, events)
 

@@ -17,7 +17,9 @@ def broker():
     """A new group waits as long as on any real broker, so that replicas which start together share from the start."""
     settings = {"group.initial.rebalance.delay.ms": "3000"}
     with tempfile.TemporaryDirectory() as scratch, Broker(Path(scratch), settings=settings) as running:
-        yield Kafka(running.address)
+        kafka = Kafka(running.address)
+        kafka.pid = running.daemon.pid
+        yield kafka
 
 
 @contextmanager

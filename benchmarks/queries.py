@@ -1,15 +1,12 @@
-"""Measures key lookups, an indexed top ten and many watchers, through `projector run` on real Kafka and Redis.
+"""Measures an indexed top ten and many watchers, through `projector run` on real Kafka and Redis.
 
-Run it from the repository's root, with wrk on PATH: python -m benchmarks.queries
+python -m benchmarks.queries
 """
 
 import argparse
 import asyncio
 import re
-import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from http.client import HTTPConnection
@@ -24,7 +21,6 @@ from projector.sandbox.redis import Server
 from tests.support.kafka import Kafka
 from tests.support.projector import Lab
 
-RANDOM_KEYS = 'request = function() return wrk.format("GET", string.format("/rows/k%07d", math.random(0, {last}))) end'
 ROW = b'{"sensor":"k%07d","temperature":%.1f,"humidity":%.4f,"site":"north-%d","time":"2024-11-28T13:47:09Z"}'
 TOP_TEN = "/rows?order=value.humidity.desc&limit=10"
 
@@ -52,14 +48,6 @@ def latency(projector, path, times):
         assert response.status == 200, body
     connection.close()
     return spread(seconds)
-
-
-def rate(url, seconds, *options):
-    """Requests a second over 64 connections."""
-    command = ["wrk", "--threads", "1", "--connections", "64", "--duration", f"{seconds}s", *options, url]
-    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "Non-2xx" not in report and "Socket errors" not in report, report
-    return float(re.search(r"Requests/sec: *([\d.]+)", report)[1])
 
 
 class Watcher(asyncio.Protocol):
@@ -114,11 +102,6 @@ def measure(lab, options):
         print(f"indexed top ten of {numbers.stop:,} rows: {latency(projector, TOP_TEN, 500)}", flush=True)
     print(f"indexed filter, 100 rows: {latency(projector, '/rows?value.humidity=gt.99', 100)}", flush=True)
     print(f"plain page, 100 rows: {latency(projector, '/rows', 200)}", flush=True)
-    script = lab.directory / "keys.lua"
-    script.write_text(RANDOM_KEYS.format(last=options.rows - 1))
-    constant = rate(f"{projector.url}/-/ready", options.seconds)
-    lookups = rate(projector.url, options.seconds, "--script", script)
-    print(f"key lookups: {lookups:,.0f} a second, {lookups / constant:.0%} of /-/ready's {constant:,.0f}", flush=True)
     outcome = uvloop.run(watch(lab, topic, projector, options.watchers, options.changes, options.seconds))
     print(f"{options.watchers} watchers of {options.changes:,} changes a second: {outcome}")
 
@@ -128,10 +111,8 @@ def main():
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--watchers", type=int, default=500)
     parser.add_argument("--changes", type=int, default=1000, help="a second, while watching")
-    parser.add_argument("--seconds", type=int, default=10, help="for each measurement under load")
+    parser.add_argument("--seconds", type=int, default=10, help="of watching")
     options = parser.parse_args()
-    if not shutil.which("wrk"):
-        sys.exit("This needs wrk on PATH.")
     with (
         tempfile.TemporaryDirectory() as scratch,
         Broker(Path(scratch, "kafka")) as broker,

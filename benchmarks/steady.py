@@ -53,7 +53,7 @@ def delays(feeder, projector, ticks):
         waiting = max(waiting, shown + 1)
 
 
-def measure(kafka, warm_up=90, seconds=60, idle=30):
+def measure(kafka, warm_up=90, seconds=60, idle=60):
     """The warm-up is for the broker: until its JIT has compiled the transaction coordinator, that takes a core."""
     with fresh_lab(kafka) as lab:
         topic = lab.topic(partitions=8)
@@ -72,7 +72,7 @@ def measure(kafka, warm_up=90, seconds=60, idle=30):
             f"on {(cpu_seconds(pid) - cpu) / seconds:.0%} of a core"
         )
         projector.settle()
-        time.sleep(5)
+        time.sleep(35)  # By then the shuffle has been trimmed.
         cpu = cpu_seconds(pid)
         time.sleep(idle)
         print(f"idle afterwards: {megabytes(pid):.0f} MB, {(cpu_seconds(pid) - cpu) / idle:.1%} of a core", flush=True)

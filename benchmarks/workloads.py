@@ -37,15 +37,18 @@ class Events:
 
     def load(self, kafka, topic):
         kafka.create(topic, self.partitions, {"retention.ms": "-1"})
+        self.produce(kafka, topic)
+        assert sum(kafka.offsets(topic).values()) == self.count
+
+    def produce(self, kafka, topic, later_by=0):
         producer = kafka.producer(**{"compression.type": "lz4", "linger.ms": 50})
         for event in self:
             number, sensor = event[:2]
             value = _EVENT % (*event, 15 + number % 149 / 10, 30 + number % 41)
-            producer.produce(topic, value, b"s%07d" % sensor, timestamp=EPOCH + number)
+            producer.produce(topic, value, b"s%07d" % sensor, timestamp=EPOCH + later_by + number)
             if number % 50_000 == 0:
                 producer.flush()
         producer.flush()
-        assert sum(kafka.offsets(topic).values()) == self.count
 
 
 @dataclass(frozen=True)
@@ -89,10 +92,10 @@ def _windowed(topic):
 
 _BY_SENSOR, _BY_ZONE = _latest(lambda sensor, _: f"s{sensor:07}"), _latest(lambda _, zone: f"z{zone:05}")
 WORKLOADS = {
-    "key": Workload("latest by record key, 10,000 keys", "key", 10_000, _by_key, _BY_SENSOR),
-    "million": Workload("latest by record key, a million keys", "key", 1_000_000, _by_key, _BY_SENSOR),
+    "key": Workload("latest by key, 10,000 keys", "key", 10_000, _by_key, _BY_SENSOR),
+    "million": Workload("latest by key, a million keys", "key", 1_000_000, _by_key, _BY_SENSOR),
     "field": Workload("latest by a payload field", "field", 10_000, _by_field, _BY_ZONE),
-    "sum": Workload("filtered, windowed sum by a payload field", "sum", 10_000, _windowed, _sums),
+    "sum": Workload("filtered, windowed sum", "sum", 10_000, _windowed, _sums),
 }
 
 
