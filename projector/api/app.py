@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import msgspec
 from starlette.applications import Starlette
@@ -28,7 +28,7 @@ _UNCACHED = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 def create_app(monitors: Sequence[Monitor], stopping: Stopping) -> Starlette:
     traffic = metrics.Traffic()
     endpoints = [Endpoint(monitor, traffic, stopping) for monitor in monitors]
-    pages = _Pages(monitors, metrics.Metrics(monitors, traffic))
+    pages = _Pages(monitors, metrics.Metrics(monitors, traffic), stopping)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
@@ -60,10 +60,10 @@ def _problem(refusal: Refusal) -> Response:
 
 
 class _Pages:
-    def __init__(self, monitors: Sequence[Monitor], collector: metrics.Metrics) -> None:
+    def __init__(self, monitors: Sequence[Monitor], collector: metrics.Metrics, stopping: Stopping) -> None:
         self._monitors = {monitor.projection.name: monitor for monitor in monitors}
         self._refreshes = [Shared(monitor.refresh) for monitor in monitors]
-        self._collector = collector
+        self._collector, self._stopping = collector, stopping
 
     async def healthy(self, _: Request) -> Response:
         if stuck := [name for name, monitor in self._monitors.items() if not monitor.healthy]:
@@ -79,7 +79,8 @@ class _Pages:
 
     async def status(self, _: Request) -> Response:
         """As of the request, so that a lag of 0 covers what was produced before it."""
-        await asyncio.gather(*(refresh() for refresh in self._refreshes))
+        with suppress(Trouble):  # A replica that is stopping says what it last saw.
+            await self._stopping.cut_short(asyncio.gather(*(refresh() for refresh in self._refreshes)))
         return _json(StatusDocument({name: monitor.progress for name, monitor in self._monitors.items()}))
 
     async def metrics(self, _: Request) -> Response:

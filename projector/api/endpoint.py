@@ -70,11 +70,11 @@ class Endpoint(BaseRoute):
             self._heed_monitor()
             key = None if raw_key is None else parse_key(raw_key)
             if key is not None and not scope["query_string"] and self.rows.window is None:
-                reply = await self._row(scope, key)
+                reply = await self._stopping.cut_short(self._row(scope, key))
             else:
                 asked = self._ask(scope, key)
                 kind = "watch" if asked.watch else "wait" if asked.wait else kind
-                reply = await self._answer(scope, receive, key, asked)
+                reply = await self._stopping.cut_short(self._answer(scope, receive, key, asked))
         except Refusal as refusal:
             reply = refusal.reply()
         except Trouble as trouble:
@@ -113,7 +113,7 @@ class Endpoint(BaseRoute):
     async def _answer(self, scope: Scope, receive: Receive, key: bytes | None, asked: Asked) -> Reply | EventStream:
         if asked.wait:
             shards = self.rows.shards_of(asked.query.selection)
-            await self._stopping.cut_short(while_connected(self._waits.until_reflected(asked.wait, shards), receive))
+            await while_connected(self._waits.until_reflected(asked.wait, shards), receive)
         if asked.watch:
             events = self._watches.events(lambda: self._ask(scope, key), header(scope, b"last-event-id"))
             stream = EventStream(self.name, events, self._traffic, self._stopping)

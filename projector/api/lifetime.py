@@ -1,13 +1,15 @@
-"""Ends the requests that could outlast their client or the process: waits and watches."""
+"""Ends the requests that could outlast their client or the process."""
 
 import asyncio
 from collections.abc import Awaitable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.types import Receive
 
 from projector.api.replies import Refusal
 from projector.problems import Trouble
+
+T = TypeVar("T")
 
 
 async def disconnected(receive: Receive) -> None:
@@ -38,13 +40,13 @@ class Stopping:
         for limit, grace in self._limits.items():
             limit.reschedule(self._began + grace)
 
-    async def cut_short(self, work: Awaitable[None], grace: float = 2) -> None:
+    async def cut_short(self, work: Awaitable[T], grace: float = 2) -> T:
         """Runs the work, but for no more than `grace` seconds once the process is stopping."""
         limit = asyncio.timeout_at(None if self._began is None else self._began + grace)
         try:
             async with limit:
                 self._limits[limit] = grace
-                await work
+                return await work
         except TimeoutError:
             if not limit.expired():
                 raise
