@@ -20,6 +20,8 @@ is_zombie = threading.Event()
 
 
 def on_failpoint(name, details):
+    if name == "reduce.before_commit" and (seconds := os.environ.get("COMMIT_DELAY_SECONDS")):
+        time.sleep(float(seconds))
     if name == "reduce.before_commit" and is_zombie.is_set():
         # With nothing left to send, the commit does not stop to hear from the group that the shard has moved.
         flush(details["producer"])

@@ -49,15 +49,16 @@ class CatchUp:
 
     def run(self, replacing: Revision | None) -> Checkpoint:
         """Returns the first shard's checkpoint. `replacing` is the revision that this one is to take over from."""
-        task, rounds = self._task, 0
+        task, lags = self._task, list[int]()
         ends, began = self._sample()
         self._judged = began
         while True:
             checkpoints, stages = self._wait_for(ends, replacing)
-            (ends, ended), rounds = self._sample(), rounds + 1
+            ends, ended = self._sample()
+            lags.append(ended.lag)
             if policy.is_close_behind(began, ended, self._interval, stages):
                 break
-            if policy.has_tried_enough(rounds) and (replacing is None or self._is_ahead_of(replacing, checkpoints)):
+            if policy.has_tried_enough(len(lags)) and (replacing is None or self._keeps_up_with(replacing, lags)):
                 break
             began = ended
         task.report(None, _PACE)
@@ -98,9 +99,16 @@ class CatchUp:
             problem = Problem("RebuildTooSlow", message)
         self._task.report(problem, _PACE)
 
-    def _is_ahead_of(self, other: Revision, checkpoints: list[Checkpoint]) -> bool:
-        """If neither revision keeps up with the sources, the one that is further on should serve."""
-        return has_reached(checkpoints, offsets_reached_by(self._projection, other, self._task.heartbeat))
+    def _keeps_up_with(self, other: Revision, lags: list[int]) -> bool:
+        """Whether the shards soon reach the offsets that the other revision has now."""
+        goal = offsets_reached_by(self._projection, other, self._task.heartbeat)
+        deadline = now_millis() + policy.allowed_trail(lags, self._interval)
+        while not has_reached((head.checkpoint for head in self._projection.shard_heads()), goal):
+            if now_millis() >= deadline:
+                return False
+            self._meanwhile()
+            self._task.wait(0.2)
+        return True
 
     def _sample(self) -> tuple[Offsets, LagSample]:
         applied = self._applied([head.checkpoint for head in self._projection.shard_heads()])

@@ -174,6 +174,16 @@ def test_a_rebuild_that_is_slower_than_the_traffic_says_so_and_does_not_take_ove
         assert old.row("a")["version"] == 1
 
 
+def test_a_rebuild_that_keeps_pace_just_behind_a_slow_serving_revision_takes_over(lab, kafka):
+    """Its records take six seconds or more to reach the rows, and it is never the one that is further on."""
+    topic, command = lab.topic(partitions=1), Tripwire(lab.directory).command
+    lab.start(write(lab, topic, 1), command=command, environment={"COMMIT_DELAY_SECONDS": "1"}).settle()
+    with traffic(kafka, topic, pause=0.005):
+        new = lab.start(write(lab, topic, 2), command=command, environment={"COMMIT_DELAY_SECONDS": "3"})
+        until(lambda: '"Promoted"' in new.log.read_text(), 120)
+    assert new.settle().row("a")["version"] == 2
+
+
 def test_a_first_build_that_halts_answers_503_with_the_cause_until_it_has_caught_up_once(lab, kafka):
     topic = lab.topic(partitions=1)
     kafka.send_all(topic, [("a", {}), ("a", b"{"), ("a", {}), ("b", {})])

@@ -38,8 +38,19 @@ def is_close_behind(began: LagSample, ended: LagSample, commit_interval: int, st
 
 
 def has_tried_enough(rounds: int) -> bool:
-    """Whether a revision that is not close behind counts as caught up anyway, provided that no other is further on."""
+    """Whether a revision that is not close behind counts as caught up anyway, provided that no other is well ahead."""
     return rounds >= _ENOUGH_ROUNDS
+
+
+def allowed_trail(lags: Sequence[int], commit_interval: int) -> int:
+    """How many milliseconds a rebuild that has tried enough may trail the serving revision, and still take over.
+
+    Slow commits or a chain of lookups can keep both revisions many seconds behind sources that they keep pace with. The
+    rebuild may then never be the one that is further on. `lags` are its lags at the end of each round. If the last is
+    the highest, it may be falling behind, and must not trail at all.
+    """
+    *earlier, last = lags
+    return _CLOSE_BEHIND_MILLIS + 2 * commit_interval if last <= max(earlier) else 0
 
 
 def may_judge_pace(earlier: LagSample, now: int, commit_interval: int) -> bool:

@@ -6,6 +6,7 @@ from projector.engine.control.metadata import Owner
 from projector.engine.control.policy.liveness import may_take_work_back, observe
 from projector.engine.control.policy.promotion import (
     LagSample,
+    allowed_trail,
     built,
     has_tried_enough,
     is_close_behind,
@@ -46,8 +47,15 @@ def test_a_round_with_an_exchange_is_judged_by_its_longest_wait(waits, close):
     assert is_close_behind(LagSample(T0, 0, 100), LagSample(end, 100, 100), 100, stages) is close
 
 
-def test_three_rounds_are_enough_when_no_other_revision_is_further_on():
+def test_three_rounds_are_enough_when_no_other_revision_is_well_ahead():
     assert [has_tried_enough(rounds) for rounds in (2, 3)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("lags", "millis"), [([90, 140, 120], 5200), ([120, 120, 120], 5200), ([900, 90, 120], 5200), ([90, 120, 140], 0)]
+)
+def test_a_rebuild_may_trail_the_serving_revision_unless_its_lag_is_at_its_highest(lags, millis):
+    assert allowed_trail(lags, 100) == millis
 
 
 @pytest.mark.parametrize(("applied", "lag", "losing"), [(60, 100, True), (60, 99, False), (50, 900, False)])
