@@ -54,7 +54,8 @@ def write_shop(rig, topics, logic, kafka):
 class Shop:
     """It has a producer of its own, so that it can rest while the other sources go on."""
 
-    def __init__(self, rig, topics, seed):
+    def __init__(self, rig, topics, seed, slowdown):
+        self._pause = _PAUSE * slowdown
         self._kafka, self._id, self._topics = rig.kafka, f"{rig.lab.namespace}-shop", topics
         self._chance, self._versions, self._rests = random.Random(f"{seed} shop"), count(1), count()
         self._sizes = dict(zip(TABLES, (_CUSTOMERS, _ORDERS, _LINES), strict=True))
@@ -83,7 +84,7 @@ class Shop:
 
     def _run(self):
         chance = self._chance
-        while not self._stopping.wait(_PAUSE):
+        while not self._stopping.wait(self._pause):
             commits = chance.random() > 0.2
             changes = [self._change(table) for table in chance.choices(TABLES, [1, 6, 20], k=chance.randrange(1, 30))]
             if chance.random() < 0.1:

@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
 
 from projector.sandbox import postgres
@@ -31,6 +32,9 @@ from tests.support.projector import names_of
 from tests.support.waiting import until_equal
 
 _A_WAVE = 10
+_FULL_LOAD_UP_TO, _MOST_SLOWDOWN = 200, 2.5
+"""Each change of logic reads the topics from the start, so a soak's time would grow with the square of its length. One
+with more faults than this has no more changes of logic, and longer pauses between its transactions."""
 _EXCUSABLE = {
     "KafkaUnreachable",
     "KafkaError",
@@ -44,11 +48,13 @@ _EXCUSABLE = {
 }
 
 
-def schedule(faults, count, chance):
-    """Waves of (fault, seat, seconds, pause). Faults are dealt from a shuffled deck, so that every kind comes."""
-    dealt = []
+def schedule(nemesis, count, chance):
+    """Waves of (fault, seat, seconds, pause). Faults are dealt from shuffled decks, so that every kind comes."""
+    others = [fault for fault in nemesis.faults if fault != nemesis.change_logic]
+    dealt, decks = [], cycle([nemesis.faults] + [others] * ((count - 1) // _FULL_LOAD_UP_TO))
     while len(dealt) < count:
-        dealt += chance.sample(faults, len(faults))
+        deck = next(decks)
+        dealt += chance.sample(deck, len(deck))
     blows = [(fault, chance.randrange(3), chance.uniform(1, 4), chance.uniform(0.1, 1.1)) for fault in dealt[:count]]
     return [blows[start : start + _A_WAVE] for start in range(0, count, _A_WAVE)]
 
@@ -101,18 +107,19 @@ def restore_from_changelog_alone(rig, workload):
 
 def soak(rig, count, seed, say=print):
     """Raises AssertionError on a broken guarantee, and otherwise returns the run's figures."""
+    slowdown = min(max(1, count / _FULL_LOAD_UP_TO), _MOST_SLOWDOWN)
     with postgres.Server("reports", rig.lab.directory / "postgres.log") as database:
-        return _soak(rig, Workload(rig, seed, database), count, seed, say)
+        workload = Workload(rig, seed, database, slowdown)
+        return _soak(rig, workload, Shop(rig, workload.topics, seed, slowdown), count, seed, say)
 
 
-def _soak(rig, workload, count, seed, say):
+def _soak(rig, workload, shop, count, seed, say):
     seats, struck, recoveries = rig.seats[:3], Counter(), []
-    shop = Shop(rig, workload.topics, seed)
     for seat in seats:
         seat.start(*workload.files)
     with workload, shop, Readers(rig.seats, workload, seed) as readers, Analyst(workload.database) as analyst:
         recover(seats[0].replica)
-        for wave in schedule(Nemesis(rig, workload, readers).faults, count, random.Random(seed)):
+        for wave in schedule(Nemesis(rig, workload, readers), count, random.Random(seed)):
             say(", ".join(f"{fault.__name__}({seat})" for fault, seat, *_ in wave))
             strike(wave)
             recoveries.append(recover_and_check_shop(rig, workload, shop))

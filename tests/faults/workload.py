@@ -90,8 +90,8 @@ def write_projections(rig, topics, logic, database):
 
 
 class Workload:
-    def __init__(self, rig, seed, database):
-        self.database = database
+    def __init__(self, rig, seed, database, slowdown):
+        self.database, self._pause = database, _PAUSE * slowdown
         self._kafka, self._id, self._chance = rig.kafka, rig.lab.namespace, random.Random(seed)
         names = (*SOURCES, *TABLES, "copies", "updates", "closed", "sessions", "alerts")
         self.topics = {name: rig.lab.topic(name, _FIRST_PARTITIONS) for name in names}
@@ -139,7 +139,7 @@ class Workload:
     def _produce(self):
         """Until the partitions change, since a new producer sees them at once."""
         partitions, producer = dict(self.partitions), self._producer()
-        while partitions == self.partitions and not self._stopping.wait(_PAUSE):
+        while partitions == self.partitions and not self._stopping.wait(self._pause):
             commits = self._chance.random() > 0.2
             most = max(10, _MOST_RECORDS * _FULL_SIZE_UNTIL // max(_FULL_SIZE_UNTIL, self._sent))
             records = [self._record(partitions, commits) for _ in range(self._chance.randrange(1, most))]
