@@ -175,7 +175,7 @@ def test_a_rebuild_that_is_slower_than_the_traffic_says_so_and_does_not_take_ove
 
 
 def test_a_rebuild_that_keeps_pace_just_behind_a_slow_serving_revision_takes_over(lab, kafka):
-    """Its records take six seconds or more to reach the rows, and it is never the one that is further on."""
+    """Each round of its catching up takes two commits, or six seconds, and it is never the one that is further on."""
     topic, command = lab.topic(partitions=1), Tripwire(lab.directory).command
     lab.start(write(lab, topic, 1), command=command, environment={"COMMIT_DELAY_SECONDS": "1"}).settle()
     with traffic(kafka, topic, pause=0.005):
