@@ -20,6 +20,9 @@ NEEDS = (
 PAUSE_IMAGE = "localhost/eventprojection-pause:test"
 _CNI = Path("/usr/lib/cni")
 _POD_RANGE = "10.88.0.0/16"
+_GATEWAY_MAC = "02:00:0a:58:00:01"
+"""A bridge with no address of its own takes the lowest of its ports', which changes as pods come and go. The other pods
+then reach no Service until their ARP entries for the gateway expire, which can take most of a minute."""
 _KERNEL_SETTINGS = (
     "vm/overcommit_memory",
     "vm/panic_on_oom",
@@ -81,7 +84,7 @@ class Node(ControlPlane):
         self._inside("hostname", "node")
         for step in (
             "link set lo up",
-            "link add cni0 type bridge",
+            f"link add cni0 address {_GATEWAY_MAC} type bridge",
             f"address add {self.address}/16 dev cni0",
             "link set cni0 up",
             f"route add {SERVICE_RANGE} dev cni0",
