@@ -25,6 +25,8 @@ OffsetsFor = Callable[[list[Partition]], dict[Partition, int]]
 _FOR_MEMBERSHIP = {"partition.assignment.strategy": "cooperative-sticky", "topic.metadata.refresh.interval.ms": 3000}
 _STOP_SECONDS = 5
 """How long a rebalance waits for the revoked tasks to finish their batch."""
+_LEAVE_SECONDS = 3
+"""How long leaving waits for a rebalance that is under way. The client cannot unsubscribe before that has ended."""
 _REFUSALS = {
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -78,9 +80,18 @@ class GroupMember:
         self._assignment -= self._log("AssignmentLost", "has ended this replica's session and taken", partitions)
         self._reconcile_tasks()
 
-    def stop_tasks(self) -> None:
+    def leave(self) -> None:
+        """Stops the tasks and leaves the group, so that closing the consumer has nothing to revoke.
+
+        If `close` finds a rebalance callback pending, it adds its own and shuts the group down after the first. A
+        request made in the second may then get no answer, and the client waits for it with the interpreter lock held.
+        """
         self._task_factory = lambda _: {}
         self._reconcile_tasks()
+        self._consumer.unsubscribe()
+        deadline = time.monotonic() + _LEAVE_SECONDS
+        while (self._assignment or self._consumer.memberid()) and time.monotonic() < deadline:
+            self._consumer.poll(0.01)
 
     def _log(self, type_: LineType, verb: str, partitions: list[TopicPartition]) -> set[Partition]:
         changed = {(one.topic, one.partition) for one in partitions}
@@ -124,4 +135,4 @@ def join(
         try:
             yield member
         finally:
-            member.stop_tasks()
+            member.leave()
