@@ -20,7 +20,6 @@ from projector.engine import workers
 from projector.engine.kafka.sampling import newest_records
 from projector.engine.kafka.schema_registry import open_registry
 from projector.engine.runtime.context import Projection
-from projector.engine.runtime.tasks import STUCK_SECONDS
 from projector.engine.status.monitor import Monitor
 from projector.language.program import compile_program
 from projector.problems import RetriableError
@@ -82,7 +81,7 @@ def run(
         log.info("Serving %s at %s", ", ".join(resource.name for resource in resources), url, extra={"url": url})
         if status_listener:
             log.info("Serving the status alone on port %d", status_listener.getsockname()[1])
-        Supervisor(programs, STUCK_SECONDS).run(_Rotation(secrets).happened, partial(_keep_running, own_server))
+        Supervisor(programs).run(_Rotation(secrets).happened, partial(_keep_running, own_server))
     return 0
 
 

@@ -1,6 +1,5 @@
 """Keeps child processes running. It forks them, so that they share its memory, and so it must have no threads."""
 
-import faulthandler
 import gc
 import logging
 import multiprocessing
@@ -21,9 +20,8 @@ log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, programs: Mapping[str, Callable[[], None]], frozen_seconds: float) -> None:
-        """A child in which no Python thread has run for `frozen_seconds` ends, and is started again."""
-        self._programs, self._frozen_seconds = programs, frozen_seconds
+    def __init__(self, programs: Mapping[str, Callable[[], None]]) -> None:
+        self._programs = programs
         self._running: dict[str, BaseProcess] = {}
         self._leaving: list[tuple[float, BaseProcess]] = []
         self._stopping = False
@@ -54,8 +52,7 @@ class Supervisor:
         self._send_stop.send_bytes(b"")  # Python resumes a wait that a signal has interrupted.
 
     def _start(self, name: str) -> None:
-        arguments = (self._programs[name], self._frozen_seconds)
-        child = multiprocessing.get_context("fork").Process(target=_live, args=arguments, name=name)
+        child = multiprocessing.get_context("fork").Process(target=_live, args=(self._programs[name],), name=name)
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         child.start()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
@@ -79,30 +76,17 @@ class Supervisor:
         self._running.clear()
 
 
-def _live(program: Callable[[], None], frozen_seconds: float) -> None:
+def _live(program: Callable[[], None]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the supervisor passes it on.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-    _end_if_frozen(frozen_seconds)
-    threading.Thread(target=_watch, args=(frozen_seconds,), daemon=True).start()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     program()
     sys.stderr.flush()
     os._exit(0)
 
 
-def _watch(frozen_seconds: float) -> None:
-    """Shows that this process is not frozen, and ends it with its parent."""
+def _end_with_parent() -> None:
     if parent := multiprocessing.parent_process():
-        while parent.is_alive():
-            _end_if_frozen(frozen_seconds)
-            parent.join(frozen_seconds / 10)
+        parent.join()
         os._exit(1)
-
-
-def _end_if_frozen(seconds: float) -> None:
-    """Prints every stack and exits, unless it is called again within `seconds`.
-
-    A library that blocks with the interpreter lock held stops every Python thread, a worker's watchdog among them.
-    This timer needs no lock.
-    """
-    faulthandler.dump_traceback_later(seconds, exit=True)

@@ -25,7 +25,7 @@ OffsetsFor = Callable[[list[Partition]], dict[Partition, int]]
 _FOR_MEMBERSHIP = {"partition.assignment.strategy": "cooperative-sticky", "topic.metadata.refresh.interval.ms": 3000}
 _STOP_SECONDS = 5
 """How long a rebalance waits for the revoked tasks to finish their batch."""
-_LEAVE_SECONDS = 3
+_LEAVE_SECONDS = 2
 """How long leaving waits for a rebalance that is under way. The client cannot unsubscribe before that has ended."""
 _REFUSALS = {
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -85,6 +85,7 @@ class GroupMember:
 
         If `close` finds a rebalance callback pending, it adds its own and shuts the group down after the first. A
         request made in the second may then get no answer, and the client waits for it with the interpreter lock held.
+        That stays possible if a slow rebalance ends just at the deadline, and the supervisor then replaces the process.
         """
         self._task_factory = lambda _: {}
         self._reconcile_tasks()
