@@ -33,8 +33,12 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
-    """Compacts and aborts abandoned transactions promptly, so that tests can wait for either."""
+    """Compacts and aborts abandoned transactions promptly, so that tests can wait for either.
+
+    It keeps records for ever. Many tests send old timestamps, which Kafka's next retention check would delete.
+    """
     settings = {
+        "log.retention.ms": "-1",
         "auto.create.topics.enable": "true",
         "log.cleaner.backoff.ms": "200",
         "transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
