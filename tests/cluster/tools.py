@@ -106,6 +106,7 @@ class Kube:
         return self.items(kinds, f"eventprojection.dev/projection={projection}")
 
     def events(self, projection):
+        """Only those about the resource itself. The API server sometimes posts its own about a new Service."""
         found = json.loads(self("get", "events", f"--field-selector=involvedObject.name={projection}", "-ojson"))
         ours = [event for event in found["items"] if event["involvedObject"]["kind"] == "EventProjection"]
         return sorted(ours, key=lambda event: int(event["metadata"]["resourceVersion"]))

@@ -237,7 +237,8 @@ def test_a_purge_that_never_runs_is_given_up_and_names_what_is_left(kube):
     assert (last["type"], last["reason"]) == ("Warning", "PurgeIncomplete")
     assert f"start with {kube.namespace}.orders. at kafka:9092" in last["message"]
     assert kube.items("deploy", PROJECTOR) == []
-    listed = kube("get", "events", "-ojsonpath={range .items[*]}{.type}/{.reason} {end}").split()
+    ours = "--field-selector=involvedObject.kind=EventProjection"
+    listed = kube("get", "events", ours, "-ojsonpath={range .items[*]}{.type}/{.reason} {end}").split()
     assert listed == ["Normal/Starting", "Normal/Deleting", "Warning/PurgeIncomplete"]
 
 

@@ -70,8 +70,11 @@ def test_nothing_is_written_while_idle_and_a_restart_changes_nothing(plane, kube
     options = (f"--namespace={kube.namespace}", "--resync-seconds=1")
     respelled = {"resources": {"requests": {"cpu": "0.5", "memory": "1024Mi"}}}
 
+    def events():
+        return kube.events("plain") + kube.events("respelled")
+
     def everything():
-        return kube.items("evp,deploy,svc,cm,pdb,netpol,secret,events")
+        return kube.items("evp,deploy,svc,cm,pdb,netpol,secret") + events()
 
     def idle(operator):
         passes = operator.passes()
@@ -79,7 +82,7 @@ def test_nothing_is_written_while_idle_and_a_restart_changes_nothing(plane, kube
 
     with Operator(plane, *options) as operator:
         kube.apply(projection("plain"), projection("respelled", podTemplate=respelled))
-        eventually(lambda: len(kube.items("events")) == 2)
+        eventually(lambda: len(events()) == 2)
         idle(operator)
         writes, before = operator.writes(), everything()
         idle(operator)
